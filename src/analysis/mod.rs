@@ -1,0 +1,4 @@
+//! Pure functions of views and histories.
+
+pub mod describe;
+pub mod table;

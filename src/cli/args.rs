@@ -1,0 +1,171 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use super::when::When;
+use crate::api::Scope;
+use crate::error::{Error, Result};
+
+const AFTER_HELP: &str = "\
+A TIME is RFC 3339, a local date and time, `03:12`, `15m ago`, or `seq:N` for the time of record N.
+Exit status: 0 success, 1 error, 2 wrong usage, 3 bad records were skipped or damage was found.";
+
+/// A flight recorder and digital twin for a Kubernetes cluster
+#[derive(Parser)]
+#[command(name = "kubetwin", version, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Walk through a real recorded outage; needs no cluster
+    Demo,
+    /// Add timed watch streams, `kubectl get -o json` output or audit logs to the store
+    Import {
+        /// Files, or - for standard input
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+    },
+    /// Show objects as they were; `get record N` shows a record that an answer cites
+    Get {
+        /// KIND[,KIND...] [NAME...], or KIND/NAME...
+        #[arg(required = true)]
+        what: Vec<String>,
+        /// Keep managedFields in JSON and YAML output
+        #[arg(long)]
+        show_managed_fields: bool,
+        /// Add a column of labels
+        #[arg(long)]
+        show_labels: bool,
+    },
+    /// Show pod conditions, as the cluster reported them and as the events imply
+    Conditions {
+        /// NAME or pod/NAME
+        #[arg(num_args = 0..=2)]
+        pod: Vec<String>,
+    },
+    /// Show how evenly pods were spread, for each topology spread constraint
+    Skew {
+        /// NAME or KIND/NAME
+        #[arg(num_args = 0..=2)]
+        workload: Vec<String>,
+    },
+    /// Show what happened to a pod, node, workload or namespace
+    Timeline {
+        /// KIND/NAME, or a pod's name
+        #[arg(required = true, num_args = 1..=2)]
+        subject: Vec<String>,
+    },
+    /// Stream the typed events of a span, in all namespaces unless -n is given
+    Replay {
+        /// KIND or KIND/NAME
+        #[arg(num_args = 0..=2)]
+        subject: Vec<String>,
+        /// 1 is real time, 60 a minute each second; by default there is no waiting
+        #[arg(long)]
+        speed: Option<f64>,
+        /// Go on with new records as they reach the server
+        #[arg(long, visible_alias = "watch", short = 'w')]
+        follow: bool,
+    },
+    /// Write the evidence to standard output as a timed watch stream
+    Export,
+    /// Show the record's range, gaps and size
+    Status,
+    /// Check every checksum in the store
+    Verify,
+    /// Serve the twin over gRPC
+    Serve {
+        /// HOST:PORT; port 0 picks a free one
+        #[arg(long, default_value = "127.0.0.1:7312")]
+        listen: String,
+    },
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Common options")]
+pub struct Options {
+    /// The store [default: $KUBETWIN_STORE, or one in your data folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub store: Option<PathBuf>,
+    /// Ask a remote twin
+    #[arg(long, global = true, value_name = "URL")]
+    pub server: Option<String>,
+    /// Answer straight from a file, with no store; repeatable
+    #[arg(short, long = "filename", global = true, value_name = "PATH")]
+    pub files: Vec<PathBuf>,
+    /// The moment [default: the end of the record]; for import, when the lists were taken
+    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true)]
+    pub at: Option<When>,
+    /// The start of a span [default: the start of the record]
+    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true)]
+    pub from: Option<When>,
+    /// The end of a span [default: the end of the record]
+    #[arg(long, global = true, value_name = "TIME", allow_hyphen_values = true)]
+    pub to: Option<When>,
+    /// The namespace [default: default]
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, global = true)]
+    pub all_namespaces: bool,
+    /// A label selector, such as app=web
+    #[arg(short = 'l', long, global = true)]
+    pub selector: Option<String>,
+    /// The output format [default: a table]
+    #[arg(short, long, global = true)]
+    pub output: Option<Format>,
+    /// Leave out a table's headings
+    #[arg(long, global = true)]
+    pub no_headers: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Wide,
+    Json,
+    Yaml,
+    Name,
+}
+
+impl Options {
+    pub fn scope(&self, name: &str) -> Scope {
+        let namespace = if self.all_namespaces { "" } else { self.namespace.as_deref().unwrap_or("default") };
+        Scope {
+            namespace: namespace.into(),
+            name: name.into(),
+            label_selector: self.selector.clone().unwrap_or_default(),
+        }
+    }
+
+    /// For the commands that cover every namespace unless one is named.
+    pub fn everywhere_by_default(&self) -> Self {
+        Self { all_namespaces: self.all_namespaces || self.namespace.is_none(), ..self.clone() }
+    }
+
+    pub fn is_wide(&self) -> bool {
+        self.output == Some(Format::Wide)
+    }
+
+    pub fn store_path(&self) -> Result<PathBuf> {
+        let from_environment = || std::env::var_os("KUBETWIN_STORE").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let default = || Some(dirs::data_dir()?.join("kubetwin").join("store"));
+        let path = self.store.clone().or_else(from_environment).or_else(default);
+        path.ok_or_else(|| Error::invalid("there is no home folder to keep a store in").advise("name one with --store"))
+    }
+}
+
+/// The kind and the name in `KIND/NAME` or `KIND NAME`. A single word is a name.
+pub fn kind_and_name(words: &[String]) -> (&str, &str) {
+    match words {
+        [] => ("", ""),
+        [word] => word.split_once('/').unwrap_or(("", word)),
+        [kind, name, ..] => (kind, name),
+    }
+}

@@ -1,0 +1,53 @@
+//! `status` and `verify`.
+
+use indicatif::BinaryBytes;
+
+use crate::api::{StatusRequest, VerifyRequest};
+use crate::cli::Outcome;
+use crate::cli::connect::Session;
+use crate::cli::output::{self, Syntax, count, full};
+use crate::cli::table::{Table, say};
+use crate::error::Result;
+use crate::time;
+
+pub async fn status(session: &mut Session) -> Result<()> {
+    let status = session.client.status(StatusRequest {}).await?.into_inner();
+    if let Some(syntax) = Syntax::of(&session.options)? {
+        return syntax.print(&status);
+    }
+    match status.from.zip(status.to) {
+        Some((from, to)) => say(&format!(
+            "Range:    {} to {} ({})",
+            full(Some(from)),
+            full(Some(to)),
+            time::age(to.seconds - from.seconds)
+        )),
+        None => say("Range:    empty"),
+    }?;
+    let kinds: Vec<_> = status.kinds.iter().map(|(kind, records)| format!("{kind} {records}")).collect();
+    say(format!("Records:  {}{}{}", status.records, if kinds.is_empty() { "" } else { ", about " }, kinds.join(", "))
+        .trim_end())?;
+    let (segments, checkpoints) = (count(status.segments, "segment"), count(status.checkpoints, "checkpoint"));
+    let size = BinaryBytes(status.segment_bytes + status.checkpoint_bytes);
+    say(&format!("Size:     {size} in {segments} and {checkpoints}, format {}", status.format))?;
+    say(&format!("Gaps:     {}", if status.gaps.is_empty() { "none".into() } else { status.gaps.len().to_string() }))?;
+    status.gaps.iter().try_for_each(|gap| say(&format!("  {}", output::gap(gap))))
+}
+
+pub async fn verify(session: &mut Session) -> Result<()> {
+    let report = session.client.verify(VerifyRequest {}).await?.into_inner();
+    if !report.damage.is_empty() {
+        session.outcome = Outcome::Flawed;
+    }
+    if let Some(syntax) = Syntax::of(&session.options)? {
+        return syntax.print(&report);
+    }
+    let verdict = if report.damage.is_empty() { "no damage" } else { "the log is damaged" };
+    say(&format!("Read {} in {}: {verdict}.", count(report.records, "record"), count(report.files, "file")))?;
+    let mut table = Table::new(&session.options, &["FILE", "FROM", "TO", "RECORDS LOST"]);
+    for damage in report.damage {
+        table.push([damage.file, full(damage.from), full(damage.to), damage.records.to_string()]);
+    }
+    table.print()?;
+    report.notes.iter().try_for_each(|note| say(&format!("Note: {note}.")))
+}

@@ -1,0 +1,139 @@
+//! Finds the twin that a command is to ask.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tonic::body::Body;
+use tonic::codegen::http;
+use tonic::transport::Endpoint;
+use tower::ServiceExt;
+use tower::util::BoxCloneService;
+
+use super::Outcome;
+use super::args::Options;
+use super::commands::import;
+use super::output::{ZONE, note};
+use super::when::When;
+use crate::api::twin_service_client::TwinServiceClient;
+use crate::api::twin_service_server::TwinServiceServer;
+use crate::api::{Point, StatusRequest};
+use crate::error::{Error, ErrorKind, Result};
+use crate::server::Service;
+use crate::time::Time;
+use crate::twin::Twin;
+
+/// In a store, the address of the server that holds it.
+pub const SERVER_FILE: &str = "server";
+const PATIENCE: Duration = Duration::from_secs(3);
+/// A spread group lists every node, which can pass gRPC's default limit in the largest clusters.
+const REPLY_BYTES_MAX: usize = 64 << 20;
+
+type Transport = BoxCloneService<http::Request<Body>, http::Response<Body>, tonic::Status>;
+pub type Client = TwinServiceClient<Transport>;
+
+pub struct Session {
+    pub client: Client,
+    pub options: Options,
+    /// Whether the files given with `-f` were sound.
+    pub outcome: Outcome,
+    local: Option<(Arc<Twin>, PathBuf)>,
+}
+
+impl Session {
+    pub async fn open(options: Options) -> Result<Self> {
+        let session = |client, outcome, local| Self { client, outcome, local, options: options.clone() };
+        if [options.store.is_some(), options.server.is_some(), !options.files.is_empty()]
+            .into_iter()
+            .filter(|it| *it)
+            .count()
+            > 1
+        {
+            return Err(Error::invalid("give only one of --store, --server and -f"));
+        } else if let Some(url) = &options.server {
+            return Ok(session(remote(url).await?, Outcome::Sound, None));
+        } else if !options.files.is_empty() {
+            let (twin, outcome) = import::into_memory(&options.files)?;
+            return Ok(session(in_process(twin.into()), outcome, None));
+        }
+        let path = options.store_path()?;
+        match holder(&path).await {
+            Some(Ok(client)) => return Ok(session(client, Outcome::Sound, None)),
+            Some(Err(error)) => note(&format!("warning: {error}; reading the store's files instead")),
+            None => {}
+        }
+        let twin = Arc::new(Twin::read_folder(&path)?);
+        Ok(session(in_process(twin.clone()), Outcome::Sound, Some((twin, path))))
+    }
+
+    /// The answer is out by now, so a store that cannot be repaired is no failure.
+    pub fn close(self) {
+        if let Some((twin, path)) = self.local {
+            twin.repair(&path).ok();
+        }
+    }
+
+    /// For a command that answers about one moment.
+    pub async fn moment(&mut self) -> Result<Option<Point>> {
+        match self.span().await? {
+            (Some(_), _) => Err(Error::invalid("this command answers about one moment, not a span")
+                .advise("use --at, or `kubetwin timeline`")),
+            (None, at) => Ok(at),
+        }
+    }
+
+    /// `--at` ends a span too.
+    pub async fn span(&mut self) -> Result<(Option<Point>, Option<Point>)> {
+        let Options { from, to, at, .. } = self.options;
+        if at.is_some() && to.is_some() {
+            return Err(Error::invalid("give either --at or --to"));
+        }
+        let mut range = (Time::now(), Time::now());
+        if [from, to, at].into_iter().flatten().any(When::needs_range) {
+            let status = self.client.status(StatusRequest {}).await?.into_inner();
+            range = status.from.zip(status.to).unwrap_or(range);
+        }
+        let from = from.map(|from| from.resolve(&ZONE, range, None)).transpose()?;
+        let to = to.or(at).map(|to| to.resolve(&ZONE, range, from.and_then(Point::time))).transpose()?;
+        Ok((from, to))
+    }
+}
+
+fn in_process(twin: Arc<Twin>) -> Client {
+    let server = TwinServiceServer::new(Service::read_only(twin));
+    client(BoxCloneService::new(ServiceExt::<http::Request<Body>>::map_err(server, |never| match never {})))
+}
+
+fn client(transport: Transport) -> Client {
+    TwinServiceClient::new(transport).max_decoding_message_size(REPLY_BYTES_MAX)
+}
+
+/// The server that holds a store, if one does.
+pub async fn holder(store: &Path) -> Option<Result<Client>> {
+    let address = std::fs::read_to_string(store.join(SERVER_FILE)).ok().filter(|_| Twin::is_held(store))?;
+    Some(
+        remote(address.trim())
+            .await
+            .map_err(|error| error.about(format_args!("{} is held by a server", store.display()))),
+    )
+}
+
+/// Makes sure that the server answers, and that a call ends if it stops doing so.
+pub async fn remote(url: &str) -> Result<Client> {
+    let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+    let endpoint = Endpoint::from_shared(full).map_err(|_| Error::invalid(format!("{url:?} is not a URL")))?;
+    let endpoint = endpoint.http2_keep_alive_interval(5 * PATIENCE).keep_alive_timeout(5 * PATIENCE);
+    let connect = async {
+        let channel = endpoint.connect().await.map_err(|error| innermost(&error))?;
+        let mut client =
+            client(BoxCloneService::new(channel.map_err(|error| tonic::Status::unavailable(innermost(&error)))));
+        client.status(StatusRequest {}).await.map_err(|status| status.message().to_owned())?;
+        Ok(client)
+    };
+    let connected = tokio::time::timeout(PATIENCE, connect).await.unwrap_or_else(|_| Err("no answer in time".into()));
+    connected.map_err(|why: String| Error::new(ErrorKind::Unavailable, format!("cannot reach a twin at {url}: {why}")))
+}
+
+fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

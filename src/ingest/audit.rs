@@ -1,0 +1,80 @@
+//! Finds the objects in an entry of the API server's audit log. Only responses are read: a request
+//! body is what someone asked for, not what was stored.
+
+use super::Sighting;
+use super::document::Harvest;
+use crate::event::{Source, WatchType};
+use crate::json::Json;
+
+pub(super) fn is_entry(document: Json) -> bool {
+    document.get("auditID").as_str().is_some()
+}
+
+pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
+    let (verb, response) = (entry.get("verb").str(), entry.get("responseObject"));
+    let subresource = entry.at(&["objectRef", "subresource"]).str();
+    let kind = response.get("kind").str();
+    let skipped = match () {
+        _ if entry.get("stage").str() != "ResponseComplete" => "audit entries for unfinished requests",
+        _ if !matches!(verb, "create" | "update" | "patch" | "delete" | "deletecollection") => {
+            "audit entries for reads"
+        }
+        _ if !(200..300).contains(&entry.at(&["responseStatus", "code"]).count()) => {
+            "audit entries for failed requests"
+        }
+        _ if is_dry_run(entry) => "audit entries for dry runs",
+        _ if !response.is_object() => "audit entries with no response body (they need level RequestResponse)",
+        _ if !matches!(subresource, "" | "status" | "ephemeralcontainers" | "resize" | "finalize") => {
+            "audit entries for bindings, evictions, scaling and other subresources"
+        }
+        _ if kind != "Status" && verb != "deletecollection" && response.at(&["metadata", "uid"]).as_str().is_none() => {
+            "audit entries that store no object"
+        }
+        _ => "",
+    };
+    if !skipped.is_empty() {
+        harvest.skip(skipped);
+        return Ok(());
+    }
+
+    let time = entry.get("stageTimestamp").time().ok_or("the audit entry has no stageTimestamp")?;
+    let user = entry.get("impersonatedUser").or(entry.get("user"));
+    let sighting = Sighting {
+        actor: user.get("username").str(),
+        user_agent: entry.get("userAgent").str(),
+        ..Sighting::new(time, Source::Audit, WatchType::Modified)
+    };
+    let seen = |object: Json| Sighting { watch_type: outcome(verb, object), ..sighting };
+    match verb {
+        "delete" if kind == "Status" => {
+            harvest.removal(entry.get("objectRef"), response.at(&["details", "uid"]).str(), sighting)
+        }
+        "deletecollection" => response.get("items").items().try_for_each(|item| {
+            let (api_version, kind) = (response.get("apiVersion").str(), kind.trim_end_matches("List"));
+            harvest.object(item, Sighting { api_version, kind, ..seen(item) })
+        }),
+        _ => harvest.object(response, seen(response)),
+    }
+}
+
+fn is_dry_run(entry: Json) -> bool {
+    let request = entry.get("requestObject");
+    let query = entry.get("requestURI").str().split_once('?').unwrap_or_default().1;
+    let options = request.get("deleteOptions").or(request);
+    query.split('&').any(|pair| pair == "dryRun=All") || options.get("dryRun").items().any(|it| it.str() == "All")
+}
+
+/// An object is gone once nothing holds it: no grace period and no finalizer. The write that
+/// removes the last finalizer therefore deletes it too.
+fn outcome(verb: &str, object: Json) -> WatchType {
+    let metadata = object.get("metadata");
+    let is_doomed = verb.starts_with("delete") || metadata.get("deletionTimestamp").present().is_some();
+    let mut finalizers = metadata.get("finalizers").items().chain(object.at(&["spec", "finalizers"]).items());
+    match verb {
+        "create" => WatchType::Added,
+        _ if is_doomed && metadata.get("deletionGracePeriodSeconds").count() == 0 && finalizers.next().is_none() => {
+            WatchType::Deleted
+        }
+        _ => WatchType::Modified,
+    }
+}

@@ -1,0 +1,18 @@
+//! Turns files and clients' messages into redacted records. Nothing here keeps state between records.
+
+mod audit;
+mod document;
+mod framing;
+mod import;
+mod redact;
+mod scrub;
+mod translate;
+mod typed;
+
+pub use import::{ImportOptions, import};
+pub use redact::Redactor;
+pub use translate::{Sighting, record_of};
+pub use typed::record_from_client;
+
+/// Stamped on each segment. Raise it when the same evidence would give other events.
+pub const TRANSLATOR_VERSION: u32 = 1;

@@ -1,0 +1,174 @@
+//! Turns one sighting of a Kubernetes object into one record.
+//!
+//! Each event states a fact of this revision alone, so translation needs no earlier one.
+
+mod node;
+mod notice;
+mod placement;
+mod pod;
+mod workload;
+
+use std::cell::RefCell;
+
+use bytes::Bytes;
+use kubetwin_storage::Record;
+
+use super::Redactor;
+use crate::api::{Condition, Event, Metadata, Phase, Subject};
+use crate::event::key::Key;
+use crate::event::{Body, DeletionState, Role, Source, WatchType, What, kinds};
+use crate::json::Json;
+use crate::time::Time;
+
+/// The API server takes requests of at most 3 MiB, and a reply with this much fits gRPC's default 4 MiB.
+pub const OBJECT_BYTES_MAX: usize = 3584 << 10;
+/// A pod of 100 containers states about 300 events.
+pub const EVENTS_MAX: usize = 2000;
+
+thread_local! {
+    static EVIDENCE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+/// How an object was seen.
+#[derive(Clone, Copy)]
+pub struct Sighting<'a> {
+    pub time: Time,
+    pub inferred: bool,
+    pub source: Source,
+    pub watch_type: WatchType,
+    pub actor: &'a str,
+    pub user_agent: &'a str,
+    /// For an item of a typed list, which does not repeat them.
+    pub api_version: &'a str,
+    pub kind: &'a str,
+}
+
+impl Sighting<'_> {
+    pub fn new(time: Time, source: Source, watch_type: WatchType) -> Self {
+        Self { time, inferred: false, source, watch_type, actor: "", user_agent: "", api_version: "", kind: "" }
+    }
+}
+
+/// The record and the object's kind, or why there can be none.
+pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Result<(Record, String), String> {
+    if !sighting.time.is_recordable() {
+        return Err("its time is not between 1970 and 2199".into());
+    }
+    let (own_version, own_kind) = (object.get("apiVersion").as_str(), object.get("kind").as_str());
+    let bare_kind =
+        own_kind.or(Some(sighting.kind).filter(|kind| !kind.is_empty())).unwrap_or_else(|| kind_by_shape(object));
+    let default_version = || kinds::lookup(bare_kind).map_or("", |known| known.api_version);
+    let api_version =
+        own_version.or(Some(sighting.api_version).filter(|it| !it.is_empty())).unwrap_or_else(default_version);
+    let kind = kinds::qualified(api_version, bare_kind);
+    let metadata = object.get("metadata");
+    let own_key = Key::new(&kind, metadata.get("namespace").str(), metadata.get("name").str()).check()?;
+
+    let mut body = Body::new(Role::Revision, sighting.source);
+    body.set_watch_type(sighting.watch_type);
+    body.set_version(metadata.get("resourceVersion").str());
+    (body.inferred, body.actor, body.user_agent) =
+        (sighting.inferred, sighting.actor.into(), sighting.user_agent.into());
+    let mut events = Events { list: Vec::with_capacity(16), redactor };
+    let key = if kind == kinds::EVENT {
+        notice::translate(object, own_key, &mut body, &mut events)?
+    } else {
+        body.uid = metadata.get("uid").string();
+        body.created = metadata.get("creationTimestamp").time().map(|time| time.seconds);
+        events.of_revision(object, &kind, sighting.watch_type);
+        own_key.encode()
+    };
+    if events.list.len() > EVENTS_MAX {
+        return Err(format!("it states more than the limit of {EVENTS_MAX} conditions and container states"));
+    }
+
+    let missing = [("apiVersion", api_version, own_version), ("kind", bare_kind, own_kind)];
+    let missing: Vec<_> =
+        missing.iter().filter(|it| it.2.is_none() && !it.1.is_empty()).map(|it| (it.0, it.1)).collect();
+    let evidence = EVIDENCE.with_borrow_mut(|buffer| {
+        buffer.clear();
+        redactor.write_object(object, &kind, &missing, buffer);
+        Bytes::copy_from_slice(buffer)
+    });
+    within_limit(body.into_record(key, sighting.time, &events.list, evidence)).map(|record| (record, kind))
+}
+
+pub(super) fn within_limit(record: Record) -> Result<Record, String> {
+    if record.evidence.len().max(record.entry.body.len()) > OBJECT_BYTES_MAX {
+        return Err(format!("it is over the limit of {} KiB for one object", OBJECT_BYTES_MAX >> 10));
+    }
+    Ok(record)
+}
+
+/// Support bundles save objects with no kind anywhere.
+fn kind_by_shape(object: Json) -> &'static str {
+    let shapes: [(&[&str], _); 4] = [
+        (&["spec", "containers"], kinds::POD),
+        (&["status", "nodeInfo"], kinds::NODE),
+        (&["involvedObject"], kinds::EVENT),
+        (&["regarding"], kinds::EVENT),
+    ];
+    shapes.into_iter().find(|(path, _)| object.at(path).present().is_some()).map_or("", |(_, kind)| kind)
+}
+
+struct Events<'a> {
+    list: Vec<Event>,
+    redactor: &'a Redactor,
+}
+
+impl Events<'_> {
+    fn state(&mut self, what: What, at: Option<Time>) {
+        self.list.push(what.at(at));
+    }
+
+    /// With the `reason` and `message` of a condition, a container state or a status.
+    fn explain(&mut self, what: What, at: Option<Time>, words: Json) {
+        let message = self.redactor.scrub(words.get("message").str()).into_owned();
+        self.list.push(Event { reason: words.get("reason").string(), message, ..what.at(at) });
+    }
+
+    fn of_revision(&mut self, object: Json, kind: &str, watch_type: WatchType) {
+        let (metadata, spec, status) = (object.get("metadata"), object.get("spec"), object.get("status"));
+        self.state(What::Metadata(metadata_of(metadata)), None);
+        match kind {
+            kinds::POD => pod::translate(metadata, spec, status, self),
+            kinds::NODE => node::translate(spec, status, self),
+            _ if kinds::WORKLOADS.contains(&kind) => workload::translate(metadata, spec, status, self),
+            _ => {}
+        }
+        if let Some(phase) = status.get("phase").as_str() {
+            self.explain(What::Phase(Phase { name: phase.into() }), None, status);
+        }
+        for condition in status.get("conditions").items() {
+            let reported =
+                Condition { r#type: condition.get("type").string(), status: condition.get("status").string() };
+            self.explain(What::Condition(reported), condition.get("lastTransitionTime").time(), condition);
+        }
+        if let Some(deadline) = metadata.get("deletionTimestamp").time() {
+            let grace = metadata.get("deletionGracePeriodSeconds").count();
+            let requested = Time::from_seconds(deadline.seconds - i64::from(grace));
+            self.state(What::deletion(DeletionState::Requested, grace), Some(requested));
+        }
+        if watch_type == WatchType::Deleted {
+            self.state(What::deletion(DeletionState::Removed, 0), None);
+        }
+    }
+}
+
+fn metadata_of(metadata: Json) -> Metadata {
+    let controller = metadata.get("ownerReferences").items().find(|owner| owner.get("controller").is_true());
+    Metadata {
+        labels: metadata.get("labels").string_map(),
+        owner: controller.map(|owner| Subject {
+            kind: kinds::qualified(owner.get("apiVersion").str(), owner.get("kind").str()),
+            namespace: String::new(),
+            name: owner.get("name").string(),
+            uid: owner.get("uid").string(),
+        }),
+        finalizers: metadata.get("finalizers").strings(),
+    }
+}
+
+fn condition_of<'a>(status: Json<'a>, wanted: &str) -> Json<'a> {
+    status.get("conditions").items().find(|condition| condition.get("type").str() == wanted).unwrap_or(Json::ABSENT)
+}

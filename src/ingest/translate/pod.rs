@@ -1,0 +1,182 @@
+//! The events that a Pod states.
+
+use super::placement::placement;
+use super::{Events, condition_of};
+use crate::api::{Container, ContainerDeclared, ContainerKind, HostPort, Lifecycle, PodDeclared, Scheduling};
+use crate::event::{
+    ContainerState, NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SandboxState, SchedulingState, What,
+};
+use crate::json::Json;
+
+pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut Events) {
+    let declared = declared(spec);
+    let (host_network, restarts) = (declared.host_network, matches!(&*declared.restart_policy, "" | "Always"));
+    let sidecars: Vec<_> =
+        declared.containers.iter().filter(|it| it.kind() == ContainerKind::Sidecar).map(|it| it.name.clone()).collect();
+    events.state(What::Pod(declared), None);
+    lifecycle(metadata, events);
+    scheduling(spec, status, events);
+
+    let is_ending = matches!(status.get("phase").str(), "Succeeded" | "Failed")
+        || metadata.get("deletionTimestamp").present().is_some()
+        || !restarts && all_exited(status.get("containerStatuses"));
+    sandbox_and_network(status, host_network, is_ending, events);
+    for (field, kind) in [
+        ("initContainerStatuses", ContainerKind::Init),
+        ("containerStatuses", ContainerKind::Regular),
+        ("ephemeralContainerStatuses", ContainerKind::Ephemeral),
+    ] {
+        for status in status.get(field).items() {
+            let is_sidecar = sidecars.iter().any(|name| name == status.get("name").str());
+            container(status, if is_sidecar { ContainerKind::Sidecar } else { kind }, events);
+        }
+    }
+}
+
+fn declared(spec: Json) -> PodDeclared {
+    let init = spec.get("initContainers").items().map(|container| {
+        let is_sidecar = container.get("restartPolicy").str() == "Always";
+        declared_container(container, if is_sidecar { ContainerKind::Sidecar } else { ContainerKind::Init })
+    });
+    let regular = spec.get("containers").items().map(|container| declared_container(container, ContainerKind::Regular));
+    PodDeclared {
+        containers: init.chain(regular).collect(),
+        readiness_gates: spec.get("readinessGates").items().map(|gate| gate.get("conditionType").string()).collect(),
+        restart_policy: spec.get("restartPolicy").string(),
+        host_network: spec.get("hostNetwork").is_true(),
+        runtime_class: spec.get("runtimeClassName").string(),
+        placement: Some(placement(spec)),
+    }
+}
+
+fn declared_container(container: Json, kind: ContainerKind) -> ContainerDeclared {
+    let host_port = |port: Json| HostPort {
+        port: port.get("hostPort").count(),
+        protocol: port.get("protocol").string(),
+        address: port.get("hostIP").string(),
+    };
+    let resources = container.get("resources");
+    ContainerDeclared {
+        name: container.get("name").string(),
+        kind: kind.into(),
+        image: container.get("image").string(),
+        has_readiness_probe: container.get("readinessProbe").is_object(),
+        has_startup_probe: container.get("startupProbe").is_object(),
+        requests: resources.get("requests").string_map(),
+        limits: resources.get("limits").string_map(),
+        host_ports: container
+            .get("ports")
+            .items()
+            .filter(|port| port.get("hostPort").count() > 0)
+            .map(host_port)
+            .collect(),
+    }
+}
+
+fn lifecycle(metadata: Json, events: &mut Events) {
+    let labels = metadata.get("labels");
+    if let Some(state) = labels.get("lifecycle.apps.kruise.io/state").as_str() {
+        let lifecycle = Lifecycle {
+            state: state.into(),
+            revision: labels.get("controller-revision-hash").string(),
+            marked_for_deletion: labels.get("apps.kruise.io/specified-delete").present().is_some(),
+        };
+        events.state(
+            What::Lifecycle(lifecycle),
+            metadata.at(&["annotations", "lifecycle.apps.kruise.io/timestamp"]).time(),
+        );
+    }
+}
+
+fn scheduling(spec: Json, status: Json, events: &mut Events) {
+    let (node, scheduled) = (spec.get("nodeName").str(), condition_of(status, "PodScheduled"));
+    let since = scheduled.get("lastTransitionTime").time();
+    let gates: Vec<_> = spec.get("schedulingGates").items().map(|gate| gate.get("name").string()).collect();
+    if !node.is_empty() {
+        events.state(
+            What::scheduling(SchedulingState::Bound, node),
+            since.filter(|_| scheduled.get("status").str() == "True"),
+        );
+    } else if !gates.is_empty() || scheduled.get("reason").str() == "SchedulingGated" {
+        let gated = Scheduling { state: SchedulingState::Gated.into(), node: String::new(), gates };
+        events.explain(What::Scheduling(gated), since, scheduled);
+    } else if scheduled.get("status").str() == "False" {
+        events.explain(What::scheduling(SchedulingState::Unschedulable, ""), since, scheduled);
+    }
+    if let Some(nominated) = status.get("nominatedNodeName").as_str().filter(|name| !name.is_empty()) {
+        events.state(What::scheduling(SchedulingState::Nominated, nominated), None);
+    }
+
+    let disruption = condition_of(status, "DisruptionTarget");
+    if disruption.get("status").str() == "True" {
+        let is_preemption = disruption.get("reason").str().starts_with("Preemption");
+        let state = if is_preemption { SchedulingState::Preempted } else { SchedulingState::Evicted };
+        events.explain(What::scheduling(state, node), disruption.get("lastTransitionTime").time(), disruption);
+    } else if status.get("reason").str() == "Evicted" {
+        events.explain(What::scheduling(SchedulingState::Evicted, node), None, status);
+    }
+}
+
+fn sandbox_and_network(status: Json, host_network: bool, is_ending: bool, events: &mut Events) {
+    let mut addresses: Vec<_> = status.get("podIPs").items().map(|address| address.get("ip").string()).collect();
+    if addresses.is_empty() {
+        addresses.extend(status.get("podIP").as_str().filter(|address| !address.is_empty()).map(String::from));
+    }
+    let condition = condition_of(status, SANDBOX_CONDITION).or(condition_of(status, OLD_SANDBOX_CONDITION));
+    let since = condition.get("lastTransitionTime").time();
+    let had_sandbox = || {
+        let statuses = status.get("initContainerStatuses").items().chain(status.get("containerStatuses").items());
+        let has_run = |status: Json| status.get("containerID").as_str().is_some_and(|id| !id.is_empty());
+        !host_network && !addresses.is_empty() || statuses.into_iter().any(has_run)
+    };
+    let sandbox = match condition.get("status").str() {
+        "True" => Some(SandboxState::Ready),
+        "False" if had_sandbox() => Some(if is_ending { SandboxState::Stopped } else { SandboxState::Lost }),
+        _ => None,
+    };
+    if let Some(state) = sandbox {
+        events.explain(What::sandbox(state), since, condition);
+    }
+    if !host_network && !addresses.is_empty() {
+        // The status keeps showing an address after the sandbox has given it back.
+        let is_released =
+            sandbox == Some(SandboxState::Stopped) || matches!(status.get("phase").str(), "Succeeded" | "Failed");
+        events.state(
+            What::network(if is_released { NetworkState::Released } else { NetworkState::Assigned }, addresses),
+            None,
+        );
+    }
+}
+
+fn all_exited(statuses: Json) -> bool {
+    statuses.is_array() && statuses.items().all(|status| status.at(&["state", "terminated"]).is_object())
+}
+
+fn container(status: Json, kind: ContainerKind, events: &mut Events) {
+    let (state, restarts) = (status.get("state"), status.get("restartCount").count());
+    let (running, waiting, terminated) = (state.get("running"), state.get("waiting"), state.get("terminated"));
+    let step = |state: ContainerState, attempt: u32, exit_code: i32| {
+        let name = status.get("name").string();
+        What::Container(Container { state: state.into(), name, kind: kind.into(), attempt: Some(attempt), exit_code })
+    };
+    // The restart count rises only when the next attempt starts.
+    let exit = terminated.or(status.at(&["lastState", "terminated"]));
+    if exit.is_object() {
+        let attempt = restarts.saturating_sub(running.is_object().into());
+        let code = exit.get("exitCode").int().unwrap_or_default() as i32;
+        events.explain(step(ContainerState::Exited, attempt, code), exit.get("finishedAt").time(), exit);
+    }
+    if running.is_object() {
+        events.state(step(ContainerState::Started, restarts, 0), running.get("startedAt").time());
+        let readiness = match (status.get("ready").is_true(), status.get("started").as_bool()) {
+            (true, _) => ContainerState::Ready,
+            (false, Some(false)) => ContainerState::StartingUp,
+            (false, _) => ContainerState::NotReady,
+        };
+        if kind != ContainerKind::Init {
+            events.state(step(readiness, restarts, 0), None);
+        }
+    } else if !terminated.is_object() {
+        events.explain(step(ContainerState::Waiting, restarts, 0), None, waiting);
+    }
+}

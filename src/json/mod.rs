@@ -1,0 +1,150 @@
+//! Reads JSON through simd-json's tape, without building a tree.
+
+mod write;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use simd_json::{Buffers, ErrorType, Node, StaticNode, Tape};
+pub use write::{write_like_kubectl, write_scalar, write_string};
+
+use crate::time::Time;
+
+/// The deepest CRD schemas reach about 60. serde_json, which reads objects back, stops at 128.
+pub const DEPTH_MAX: usize = 100;
+
+thread_local! {
+    static SCRATCH: RefCell<Option<(Buffers, Tape<'static>)>> = const { RefCell::new(None) };
+}
+
+/// Parses in place, which garbles `text`. The error says what is wrong and never quotes the text.
+pub fn parse<T>(text: &mut [u8], read: impl FnOnce(Json) -> T) -> Result<T, String> {
+    let (mut buffers, tape) =
+        SCRATCH.take().unwrap_or_else(|| (Buffers::with_max_depth(4096, DEPTH_MAX), Tape::null()));
+    let mut tape = tape.reset();
+    let result = match simd_json::fill_tape(text, &mut buffers, &mut tape) {
+        Ok(()) => Ok(read(Json(&tape.0))),
+        Err(error) => Err(match error.error() {
+            ErrorType::DepthLimitExceeded => too_deep(),
+            ErrorType::InvalidUtf8 => "not valid UTF-8".to_owned(),
+            _ => "not valid JSON".to_owned(),
+        }),
+    };
+    SCRATCH.set(Some((buffers, tape.reset())));
+    result
+}
+
+pub fn too_deep() -> String {
+    format!("nested deeper than the limit of {DEPTH_MAX} levels")
+}
+
+/// A value, or the absence of one. Asking for what is not there gives an absent or empty answer.
+#[derive(Clone, Copy)]
+pub struct Json<'a>(&'a [Node<'a>]);
+
+impl<'a> Json<'a> {
+    pub const ABSENT: Self = Self(&[]);
+
+    pub fn get(self, key: &str) -> Self {
+        self.fields().find(|(name, _)| *name == key).map_or(Self::ABSENT, |(_, value)| value)
+    }
+
+    pub fn at(self, path: &[&str]) -> Self {
+        path.iter().fold(self, |value, key| value.get(key))
+    }
+
+    /// Itself, unless it is absent or null.
+    pub fn or(self, other: Self) -> Self {
+        self.present().unwrap_or(other)
+    }
+
+    pub fn present(self) -> Option<Self> {
+        (!matches!(self.0, [] | [Node::Static(StaticNode::Null)])).then_some(self)
+    }
+
+    pub fn is_object(self) -> bool {
+        matches!(self.0, [Node::Object { .. }, ..])
+    }
+
+    pub fn is_array(self) -> bool {
+        matches!(self.0, [Node::Array { .. }, ..])
+    }
+
+    pub fn fields(self) -> impl Iterator<Item = (&'a str, Self)> {
+        let mut rest = if self.is_object() { &self.0[1..] } else { &[] };
+        std::iter::from_fn(move || {
+            let [Node::String(key), tail @ ..] = rest else { return None };
+            rest = tail;
+            Some((*key, Self::take(&mut rest)?))
+        })
+    }
+
+    pub fn items(self) -> impl Iterator<Item = Self> {
+        let mut rest = if self.is_array() { &self.0[1..] } else { &[] };
+        std::iter::from_fn(move || Self::take(&mut rest))
+    }
+
+    fn take(nodes: &mut &'a [Node<'a>]) -> Option<Self> {
+        let len = match nodes.first()? {
+            Node::Object { count, .. } | Node::Array { count, .. } => count + 1,
+            _ => 1,
+        };
+        nodes.split_off(..len).map(Self)
+    }
+
+    pub fn as_str(self) -> Option<&'a str> {
+        if let [Node::String(text)] = self.0 { Some(text) } else { None }
+    }
+
+    pub fn str(self) -> &'a str {
+        self.as_str().unwrap_or_default()
+    }
+
+    /// A string, or a number as text: quantities and percentages come as either.
+    pub fn string(self) -> String {
+        match self.0 {
+            [Node::Static(number @ (StaticNode::I64(_) | StaticNode::U64(_) | StaticNode::F64(_)))] => {
+                number.to_string()
+            }
+            _ => self.str().to_owned(),
+        }
+    }
+
+    pub fn int(self) -> Option<i64> {
+        match self.0 {
+            [Node::Static(StaticNode::I64(number))] => Some(*number),
+            [Node::Static(StaticNode::U64(number))] => (*number).try_into().ok(),
+            [Node::Static(StaticNode::F64(number))] if number.fract() == 0.0 => Some(*number as i64),
+            _ => None,
+        }
+    }
+
+    pub fn count(self) -> u32 {
+        self.int().and_then(|number| number.try_into().ok()).unwrap_or_default()
+    }
+
+    pub fn as_bool(self) -> Option<bool> {
+        if let [Node::Static(StaticNode::Bool(value))] = self.0 { Some(*value) } else { None }
+    }
+
+    pub fn is_true(self) -> bool {
+        self.as_bool() == Some(true)
+    }
+
+    /// `None` also for the zero times that Go writes for "never".
+    pub fn time(self) -> Option<Time> {
+        self.as_str()?.parse().ok().filter(|time: &Time| time.seconds > 0 && time.is_recordable())
+    }
+
+    pub fn strings(self) -> Vec<String> {
+        self.items().map(Self::string).collect()
+    }
+
+    pub fn string_map(self) -> BTreeMap<String, String> {
+        let mut map = BTreeMap::new();
+        for (key, value) in self.fields() {
+            map.insert(key.to_owned(), value.string());
+        }
+        map
+    }
+}

@@ -1,0 +1,85 @@
+//! Writes parsed JSON out again.
+
+use simd_json::{Node, StaticNode};
+
+use super::Json;
+
+/// Also escapes DEL and the C1 controls, which JSON allows raw and terminals obey.
+#[inline]
+pub fn write_string(text: &str, out: &mut Vec<u8>) {
+    let is_suspect = |byte: u8| byte < 0x20 || matches!(byte, b'"' | b'\\' | 0x7f | 0xc2);
+    out.reserve(text.len() + 2);
+    out.push(b'"');
+    // No early exit, so that the test is vectorised.
+    if text.bytes().fold(false, |found, byte| found | is_suspect(byte)) {
+        write_escaped(text, out);
+    } else {
+        out.extend_from_slice(text.as_bytes());
+    }
+    out.push(b'"');
+}
+
+#[cold]
+fn write_escaped(text: &str, out: &mut Vec<u8>) {
+    for character in text.chars() {
+        match character {
+            '"' | '\\' => out.extend([b'\\', character as u8]),
+            '\n' => out.extend(b"\\n"),
+            '\r' => out.extend(b"\\r"),
+            '\t' => out.extend(b"\\t"),
+            _ if character.is_control() => out.extend(format!("\\u{:04x}", character as u32).bytes()),
+            _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+        }
+    }
+}
+
+/// Anything but an object or an array.
+#[inline]
+pub fn write_scalar(value: Json, out: &mut Vec<u8>) {
+    match value.0 {
+        [Node::String(text)] => write_string(text, out),
+        [Node::Static(StaticNode::I64(number))] => out.extend(itoa::Buffer::new().format(*number).bytes()),
+        [Node::Static(StaticNode::U64(number))] => out.extend(itoa::Buffer::new().format(*number).bytes()),
+        [Node::Static(StaticNode::F64(number))] => out.extend(serde_json::Value::from(*number).to_string().bytes()),
+        [Node::Static(StaticNode::Bool(true))] => out.extend(b"true"),
+        [Node::Static(StaticNode::Bool(false))] => out.extend(b"false"),
+        _ => out.extend(b"null"),
+    }
+}
+
+/// Sorted keys and four spaces a level, starting at `depth`. `hidden` names a field to leave out.
+pub fn write_like_kubectl(value: Json, depth: usize, hidden: &[&str], out: &mut Vec<u8>) {
+    let new_line = |depth: usize, out: &mut Vec<u8>| {
+        out.push(b'\n');
+        out.resize(out.len() + 4 * depth, b' ');
+    };
+    let close = |bracket: u8, out: &mut Vec<u8>| {
+        if out.pop_if(|last| *last == b',').is_some() {
+            new_line(depth, out);
+        }
+        out.push(bracket);
+    };
+    if value.is_object() {
+        let mut fields: Vec<_> = value.fields().filter(|(key, _)| hidden != [*key]).collect();
+        fields.sort_unstable_by_key(|(key, _)| *key);
+        out.push(b'{');
+        for (key, field) in fields {
+            new_line(depth + 1, out);
+            write_string(key, out);
+            out.extend(b": ");
+            write_like_kubectl(field, depth + 1, hidden.strip_prefix(&[key]).unwrap_or_default(), out);
+            out.push(b',');
+        }
+        close(b'}', out);
+    } else if value.is_array() {
+        out.push(b'[');
+        for item in value.items() {
+            new_line(depth + 1, out);
+            write_like_kubectl(item, depth + 1, &[], out);
+            out.push(b',');
+        }
+        close(b']', out);
+    } else {
+        write_scalar(value, out);
+    }
+}

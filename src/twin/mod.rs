@@ -1,0 +1,204 @@
+//! The one writer, and the views now and at any time.
+
+mod checkpoints;
+mod commit_queue;
+mod cursor;
+mod export;
+mod fold;
+mod history;
+mod missing;
+mod objects;
+mod reading;
+mod views;
+mod watch;
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use commit_queue::CommitQueue;
+pub use history::{Follower, Interest};
+use kubetwin_storage::{self as storage, Appended, Disk, Folder, Log, MemoryDisk, Record};
+use parking_lot::Mutex;
+pub use reading::{Answer, Page, Reading};
+use tokio::sync::watch as latest;
+pub use watch::ViewWatcher;
+
+use self::cursor::Cursor;
+use crate::api::{Damage, ImportResponse, VerifyResponse};
+use crate::error::Result;
+use crate::ingest::{self, ImportOptions, Redactor, TRANSLATOR_VERSION};
+use crate::time::Time;
+use crate::view::STATE_VERSION;
+
+/// Sizes that trade speed against space and memory. No answer depends on them.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    pub block_bytes: usize,
+    /// How much an import, and how much the write-ahead file, gathers for one segment.
+    pub import_bytes: usize,
+    pub seal_bytes: u64,
+    /// A checkpoint follows the one before after this many records, or this many for each of its subjects.
+    pub checkpoint_records: u64,
+    pub checkpoint_records_per_subject: u64,
+    /// A checkpoint is made again once this many later arrivals lie before it.
+    pub late_records_max: u64,
+    /// How many records a replay or an export holds at a time.
+    pub window_records: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            block_bytes: 1 << 20,
+            import_bytes: 256 << 20,
+            seal_bytes: 48 << 20,
+            checkpoint_records: 100_000,
+            checkpoint_records_per_subject: 8,
+            late_records_max: 1_000,
+            window_records: 50_000,
+        }
+    }
+}
+
+pub struct Twin {
+    log: Log,
+    tuning: Tuning,
+    readings: latest::Sender<Arc<Reading>>,
+    /// The views at the end of the record, if they are being kept up.
+    live: Mutex<Option<Cursor>>,
+    maintaining: Mutex<()>,
+}
+
+impl Twin {
+    /// Takes no lock, and sees the store as it is now.
+    pub fn open_for_reading(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<Self> {
+        Ok(Self::new(Log::open_for_reading(disk, log_options(tuning))?, tuning))
+    }
+
+    /// Creates the store if there is none.
+    pub fn open_for_writing(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<Self> {
+        Ok(Self::new(Log::open_for_writing(disk, log_options(tuning))?, tuning))
+    }
+
+    pub fn read_folder(path: &Path) -> Result<Self> {
+        Self::open_for_reading(Arc::new(Folder::new(path)), Tuning::default())
+            .map_err(|error| error.about(path.display()))
+    }
+
+    pub fn write_folder(path: &Path) -> Result<Self> {
+        Self::open_for_writing(Arc::new(Folder::new(path)), Tuning::default())
+            .map_err(|error| error.about(path.display()))
+    }
+
+    pub fn in_memory() -> Result<Self> {
+        Self::open_for_writing(Arc::new(MemoryDisk::default()), Tuning::default())
+    }
+
+    /// Whether another process has the store open for writing.
+    pub fn is_held(path: &Path) -> bool {
+        Folder::new(path).is_held()
+    }
+
+    fn new(log: Log, tuning: Tuning) -> Self {
+        let readings = latest::Sender::new(Reading::new(log.snapshot(), None, tuning, log.store_id()));
+        Self { log, tuning, readings, live: Mutex::new(None), maintaining: Mutex::new(()) }
+    }
+
+    /// Loads the views at the end of the record, and keeps them up from now on.
+    pub fn keep_views_live(&self) -> Result<()> {
+        *self.live.lock() = Some(Cursor::at_end(&self.log.snapshot())?);
+        self.publish()
+    }
+
+    /// The twin as of its last commit. It stays as it is, whatever is written later.
+    pub fn reading(&self) -> Arc<Reading> {
+        self.readings.borrow().clone()
+    }
+
+    pub fn readings(&self) -> latest::Receiver<Arc<Reading>> {
+        self.readings.subscribe()
+    }
+
+    pub fn redactor(&self) -> Result<Redactor> {
+        Ok(Redactor::new(&self.log.secret_key()?))
+    }
+
+    /// Returns once the records are durable and in the views.
+    pub fn append(&self, records: Vec<Record>) -> Result<Vec<Appended>> {
+        // Sealing normally happens in the background. If it falls behind, writers wait for it.
+        if self.log.snapshot().unsealed_bytes() > 3 * self.tuning.seal_bytes {
+            self.log.seal()?;
+        }
+        let appended = self.log.append(records);
+        self.publish()?;
+        Ok(appended?)
+    }
+
+    pub fn import(&self, file: impl Read + Send, listed_at: Option<Time>) -> Result<ImportResponse> {
+        let options = ImportOptions { listed_at, batch_bytes: self.tuning.import_bytes };
+        let commit = |batch| Ok(self.log.append_segment(batch)?.iter().map(|it| it.is_new).collect());
+        let summary = ingest::import(file, &options, &self.redactor()?, commit);
+        self.publish()?;
+        summary
+    }
+
+    /// Whether `maintain` has something to do.
+    pub fn needs_maintenance(&self) -> bool {
+        let snapshot = self.log.snapshot();
+        snapshot.unsealed_bytes() > self.tuning.seal_bytes || checkpoints::are_due(&snapshot, self.tuning)
+    }
+
+    /// Seals the write-ahead file, and brings the checkpoints and the catalog up to date.
+    pub fn maintain(&self) -> Result<()> {
+        let _one_at_a_time = self.maintaining.lock();
+        self.seal()?;
+        checkpoints::update(&self.log, self.tuning)?;
+        self.publish()
+    }
+
+    pub fn seal(&self) -> Result<()> {
+        self.log.seal()?;
+        self.log.update_catalog();
+        self.publish()
+    }
+
+    /// For a twin that only reads: makes again the checkpoints that are missing or proved damaged.
+    pub fn repair(&self, path: &Path) -> Result<()> {
+        let snapshot = self.log.snapshot();
+        if !checkpoints::are_due(&snapshot, self.tuning) || Self::is_held(path) {
+            return Ok(());
+        }
+        let writer = Self::write_folder(path)?;
+        let damaged = snapshot.checkpoints().iter().filter(|checkpoint| checkpoint.is_damaged());
+        writer.log.remove_checkpoints(|it| damaged.clone().any(|bad| (bad.time, bad.seq) == (it.time, it.seq)))?;
+        writer.maintain()
+    }
+
+    pub fn verify(&self) -> Result<VerifyResponse> {
+        let storage::Verification { files, records, damage, damaged_checkpoints, torn } = self.log.verify()?;
+        let damage = damage.iter().map(|loss| {
+            let gap = reading::gap_of(loss);
+            Damage { file: loss.file.clone(), from: gap.from, to: gap.to, records: loss.records }
+        });
+        let checkpoints =
+            damaged_checkpoints.iter().map(|file| format!("{file} is damaged; it is made again from the log"));
+        let torn =
+            torn.iter().map(|(file, bytes)| format!("{file} ends in {bytes} bytes that hold no acknowledged record"));
+        Ok(VerifyResponse { files, records, damage: damage.collect(), notes: checkpoints.chain(torn).collect() })
+    }
+
+    fn publish(&self) -> Result<()> {
+        let mut live = self.live.lock();
+        let snapshot = self.log.snapshot();
+        if let Some(cursor) = &mut *live {
+            cursor.catch_up(&snapshot, Time::now().as_nanos())?;
+        }
+        self.readings.send_replace(Reading::new(snapshot, live.clone(), self.tuning, self.log.store_id()));
+        Ok(())
+    }
+}
+
+fn log_options(tuning: Tuning) -> storage::Options {
+    storage::Options { block_bytes: tuning.block_bytes, body_version: TRANSLATOR_VERSION, state_version: STATE_VERSION }
+}

@@ -1,0 +1,143 @@
+//! Objects as they were, read from the evidence that the views point to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kubetwin_storage::{KeyRange, Reader, Window};
+use rayon::prelude::*;
+
+use super::reading::{Doubts, Found};
+use super::{Answer, Page, Reading, fold};
+use crate::api::{GetObjectsRequest, Object, Scope};
+use crate::error::{Error, Result};
+use crate::event::key::Key;
+use crate::event::{Observation, Source, WatchType, kinds};
+use crate::json;
+use crate::time::{HOUR, Time};
+use crate::view::selector::Selector;
+use crate::view::{Life, order};
+
+/// The API server's default for keeping an Event after its last write. Only a watch sees one expire.
+const EVENT_LIFETIME: i64 = HOUR;
+/// OpenShift's setting, and the longest in common use. It bounds the read.
+const EVENT_LIFETIME_MAX: i64 = 3 * HOUR;
+
+impl Reading {
+    /// Also returns the kind that the request's was taken to mean.
+    pub fn objects(self: &Arc<Self>, request: GetObjectsRequest) -> Result<(String, Answer<Object>)> {
+        let (kind, at) = (self.kind_named(&request.kind)?, self.resolve(request.at)?);
+        let scope = request.scope.unwrap_or_default();
+        if kind == kinds::EVENT {
+            let Found { items, doubts } = self.events(&scope, at)?;
+            if items.is_empty() && !scope.name.is_empty() {
+                return Err(Error::not_found(format!("no Event {} existed at {}", scope.name, Time::from_nanos(at))));
+            }
+            let page = Page { moment: self.moment(at, &[(&kind, &doubts)]), items };
+            return Ok((kind, Box::new([Ok(page)].into_iter())));
+        }
+        let object = |reader: &mut Reader, key: &[u8], life: &Life| {
+            let Some(revision) = life.revision else { return Ok(None) };
+            Ok(evidence(reader, key, revision.seq)?.map(|json| Object {
+                subject: Some(Key::decode(key).subject(&life.uid)),
+                json,
+                seq: revision.seq,
+                time: Some(Time::from_nanos(revision.time)),
+                inferred: revision.inferred,
+            }))
+        };
+        let answer = self.select(&kind, &scope, at, object)?;
+        Ok((kind, answer))
+    }
+
+    /// Maps the objects of a kind that the scope picks. A name that picks none is an error.
+    pub(super) fn select<T: Send + 'static>(
+        self: &Arc<Self>,
+        kind: &str,
+        scope: &Scope,
+        at: i64,
+        map: impl Fn(&mut Reader, &[u8], &Life) -> Result<Option<T>> + Send + Sync + 'static,
+    ) -> Result<Answer<T>> {
+        let (name, selector) = (scope.name.clone(), scope.label_selector.parse::<Selector>()?);
+        let mut found = self.scan(&self.keys(kind, &scope.namespace, &name), at, move |reader, key, life| {
+            let is_picked = (name.is_empty() || Key::decode(key).name == name) && selector.selects(life.metadata());
+            if is_picked { map(reader, key, life) } else { Ok(None) }
+        })?;
+        let (reading, owned_kind) = (self.clone(), kind.to_owned());
+        let page = move |Found { items, doubts }| Page { moment: reading.moment(at, &[(&owned_kind, &doubts)]), items };
+        if scope.name.is_empty() {
+            return Ok(Box::new(found.map(move |found| found.map(&page))));
+        }
+        let named: Found<T> = found.by_ref().collect::<Result<_>>()?;
+        if named.items.is_empty() && named.doubts.losses.is_empty() {
+            return Err(self.missing(Key::new(kind, &scope.namespace, &scope.name), (at, at)));
+        }
+        Ok(Box::new([Ok(page(named))].into_iter()))
+    }
+
+    /// Events are filed under what they are about, and live so briefly that no checkpoint lists them.
+    pub(super) fn events(&self, scope: &Scope, at: i64) -> Result<Found<Object>> {
+        let (window, selector) =
+            (Window::between(at - EVENT_LIFETIME_MAX, at), scope.label_selector.parse::<Selector>()?);
+        let is_picked = |(namespace, name): (&str, &str)| {
+            [namespace, ""].contains(&&*scope.namespace) && [name, ""].contains(&&*scope.name)
+        };
+        let read = |piece: &KeyRange| {
+            let mut reader = self.snapshot.reader();
+            let mut notices = fold::observations(reader.scan(piece, window)?)?;
+            notices.retain(|it| it.notice().is_some_and(is_picked));
+            let mut items = Vec::new();
+            for same_subject in notices.chunk_by_mut(|a, b| a.entry.key == b.entry.key) {
+                for newest in unexpired(same_subject, at) {
+                    items.extend(event_object(&mut reader, newest, &selector)?);
+                }
+            }
+            Ok(Found { items, doubts: Doubts { losses: reader.into_losses(), ..Doubts::default() } })
+        };
+        let mut pieces = Vec::new();
+        for range in self.namespace_keys(&scope.namespace) {
+            pieces.extend(fold::pieces_of_window(&self.snapshot, &range, window)?);
+        }
+        let mut found: Found<_> = pieces.par_iter().map(read).collect::<Result<Vec<_>>>()?.into_iter().collect();
+        found.items.sort_by(|a, b| a.subject.as_ref().map(|it| it.key()).cmp(&b.subject.as_ref().map(|it| it.key())));
+        Ok(found)
+    }
+
+    /// The keys of everything in a namespace, and of everything that is in none.
+    pub(super) fn namespace_keys(&self, namespace: &str) -> Vec<KeyRange> {
+        let kinds = self.snapshot.families().into_keys().filter(|kind| !kind.is_empty());
+        kinds.flat_map(|kind| self.keys(kind, namespace, "")).collect()
+    }
+}
+
+/// The newest revision of each Event that still existed.
+fn unexpired(notices: &mut [Observation], at: i64) -> impl Iterator<Item = &Observation> {
+    notices.sort_by(order::compare);
+    let mut newest = BTreeMap::<_, &Observation>::new();
+    for notice in &*notices {
+        let known = newest.entry(notice.notice()).or_insert(notice);
+        let rank = |it: &Observation| {
+            (it.body.version(), it.body.watch_type() == WatchType::Deleted, it.body.source() == Source::Watch)
+        };
+        if notice.body.version().is_none() || rank(notice) > rank(known) {
+            *known = notice;
+        }
+    }
+    let is_alive = move |it: &&Observation| it.body.source() == Source::Watch || at - it.time <= EVENT_LIFETIME;
+    newest.into_values().filter(|it| it.body.watch_type() != WatchType::Deleted).filter(is_alive)
+}
+
+fn event_object(reader: &mut Reader, notice: &Observation, selector: &Selector) -> Result<Option<Object>> {
+    let Some(json) = evidence(reader, &notice.entry.key, notice.entry.seq)? else { return Ok(None) };
+    let read = |event: json::Json| {
+        let metadata = event.get("metadata");
+        let key = Key::new(kinds::EVENT, metadata.get("namespace").str(), metadata.get("name").str());
+        selector.matches(&metadata.get("labels").string_map()).then(|| key.subject(metadata.get("uid").str()))
+    };
+    let subject = json::parse(&mut json.clone().into_bytes(), read).ok().flatten();
+    let (seq, time, inferred) = (notice.entry.seq, Some(Time::from_nanos(notice.time)), notice.body.inferred);
+    Ok(subject.is_some().then_some(Object { subject, json, seq, time, inferred }))
+}
+
+pub(super) fn evidence(reader: &mut Reader, key: &[u8], seq: u64) -> Result<Option<String>> {
+    Ok(reader.evidence(key, seq)?.and_then(|bytes| String::from_utf8(bytes.to_vec()).ok()))
+}

@@ -1,0 +1,307 @@
+//! The twin as of one commit. A query holds one reading throughout, and makes its answer lazily.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use kubetwin_storage::{FORMAT_VERSION, KeyRange, Loss, Reader, Snapshot};
+use rayon::prelude::*;
+
+use super::cursor::Cursor;
+use super::{Tuning, fold};
+use crate::api::point::Point as PointKind;
+use crate::api::{Gap, Moment, Point, StatusResponse};
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::key::Key;
+use crate::event::{Observation, What, kinds};
+use crate::time::Time;
+use crate::view::Life;
+use crate::view::coverage::{self, Coverage};
+
+const LIVE_SUBJECTS_PER_PIECE: usize = 1024;
+
+pub struct Reading {
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) live: Option<Cursor>,
+    pub(super) tuning: Tuning,
+    store_id: u64,
+    coverage: OnceLock<Coverage>,
+}
+
+pub struct Page<T> {
+    pub moment: Moment,
+    pub items: Vec<T>,
+}
+
+/// Has at least one page. The work for a page is done when it is asked for.
+pub type Answer<T> = Box<dyn Iterator<Item = Result<Page<T>>> + Send>;
+
+/// What some subjects gave, and what is doubtful about it.
+pub(super) struct Found<T> {
+    pub items: Vec<T>,
+    pub doubts: Doubts,
+}
+
+#[derive(Clone)]
+pub(super) struct Doubts {
+    pub losses: BTreeSet<Loss>,
+    pub oldest_sighting: i64,
+}
+
+impl Default for Doubts {
+    fn default() -> Self {
+        Self { losses: BTreeSet::new(), oldest_sighting: i64::MAX }
+    }
+}
+
+impl Doubts {
+    pub fn merge(&mut self, other: Self) {
+        self.losses.extend(other.losses);
+        self.oldest_sighting = self.oldest_sighting.min(other.oldest_sighting);
+    }
+}
+
+impl<T> FromIterator<Found<T>> for Found<T> {
+    fn from_iter<I: IntoIterator<Item = Found<T>>>(parts: I) -> Self {
+        let mut all = Self { items: Vec::new(), doubts: Doubts::default() };
+        for part in parts {
+            all.items.extend(part.items);
+            all.doubts.merge(part.doubts);
+        }
+        all
+    }
+}
+
+impl Reading {
+    pub(super) fn new(snapshot: Arc<Snapshot>, live: Option<Cursor>, tuning: Tuning, store_id: u64) -> Arc<Self> {
+        Arc::new(Self { snapshot, live, tuning, store_id, coverage: OnceLock::new() })
+    }
+
+    pub fn last_seq(&self) -> u64 {
+        self.snapshot.last_seq()
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.live.is_some()
+    }
+
+    pub fn status(&self) -> StatusResponse {
+        let snapshot = &self.snapshot;
+        let (from, to) = snapshot.span().unzip();
+        let subjects = snapshot.families().into_iter().filter(|(kind, _)| !kind.is_empty());
+        let kinds: std::collections::BTreeMap<_, _> =
+            subjects.map(|(kind, records)| (kind.to_owned(), records)).collect();
+        StatusResponse {
+            from: from.map(Time::from_nanos),
+            to: to.map(Time::from_nanos),
+            records: kinds.values().sum(),
+            last_seq: snapshot.last_seq(),
+            kinds,
+            gaps: self.coverage().gaps(None).into_iter().chain(snapshot.losses().map(gap_of)).collect(),
+            segments: snapshot.summaries().count() as u64,
+            segment_bytes: snapshot.segment_bytes(),
+            checkpoints: snapshot.checkpoints().len() as u64,
+            checkpoint_bytes: snapshot.checkpoint_bytes(),
+            format: FORMAT_VERSION,
+            store_id: format!("{:016x}", self.store_id),
+        }
+    }
+
+    pub(super) fn range(&self) -> Result<(i64, i64)> {
+        let empty =
+            || Error::new(ErrorKind::OutOfRange, "the record is empty").advise("import or append something first");
+        self.snapshot.span().ok_or_else(empty)
+    }
+
+    /// The end of the record, if no point is given.
+    pub(super) fn resolve(&self, point: Option<Point>) -> Result<i64> {
+        let (start, end) = self.range()?;
+        let time = self.time_of(point)?.unwrap_or(end);
+        if (start..=end).contains(&time) { Ok(time) } else { Err(self.outside(time)) }
+    }
+
+    /// A span may reach past the record, as long as they overlap.
+    pub(super) fn resolve_span(&self, from: Option<Point>, to: Option<Point>) -> Result<(i64, i64)> {
+        let (start, end) = self.range()?;
+        match (self.time_of(from)?, self.time_of(to)?) {
+            (Some(from), Some(to)) if from > to => {
+                let (from, to) = (Time::from_nanos(from), Time::from_nanos(to));
+                Err(Error::invalid(format!("the span ends at {to}, before it starts at {from}")))
+            }
+            (Some(from), _) if from > end => Err(self.outside(from)),
+            (_, Some(to)) if to < start => Err(self.outside(to)),
+            (from, to) => Ok((from.unwrap_or(start).max(start), to.unwrap_or(end).min(end))),
+        }
+    }
+
+    fn time_of(&self, point: Option<Point>) -> Result<Option<i64>> {
+        Ok(match point.and_then(|point| point.point) {
+            Some(PointKind::Time(time)) => Some(time.as_nanos()),
+            Some(PointKind::Seq(seq)) => Some(self.observation(seq)?.time),
+            None => None,
+        })
+    }
+
+    fn outside(&self, time: i64) -> Error {
+        let (start, end) = self.snapshot.span().unwrap_or_default();
+        let side = if time < start { "before" } else { "after" };
+        let [time, start, end] = [time, start, end].map(Time::from_nanos);
+        Error::new(ErrorKind::OutOfRange, format!("{time} is {side} the record, which runs from {start} to {end}"))
+    }
+
+    pub(super) fn observation(&self, seq: u64) -> Result<Observation> {
+        let last = self.last_seq();
+        fold::observations(self.snapshot.reader().arrivals(seq, seq)?)?.pop().ok_or_else(|| match seq {
+            1.. if seq <= last => {
+                Error::new(ErrorKind::DataLoss, format!("record {seq} is lost")).advise("run `kubetwin verify`")
+            }
+            _ => Error::new(ErrorKind::OutOfRange, format!("there is no record {seq}; the last is {last}")),
+        })
+    }
+
+    /// The kind that a word such as `po` names.
+    pub(super) fn kind_named(&self, word: &str) -> Result<String> {
+        let stored = self.snapshot.families().into_keys().filter(|kind| !kind.is_empty());
+        let all: Vec<_> = kinds::KNOWN.iter().map(|known| known.kind).chain(stored).collect();
+        let found =
+            all.iter().find(|kind| **kind == word).or_else(|| all.iter().find(|kind| kinds::is_named(kind, word)));
+        found.map(|&kind| kind.into()).ok_or_else(|| {
+            let plurals: Vec<_> = all.iter().map(|kind| kinds::plural(kind)).collect();
+            let near = super::missing::nearest(word, plurals.iter().map(String::as_str));
+            Error::not_found(format!("the record has no kind {word:?}")).hint(
+                near.map_or("`kubetwin status` lists the kinds that it has".into(), |near| {
+                    format!("did you mean {near}?")
+                }),
+            )
+        })
+    }
+
+    /// The keys of a kind's objects. An empty namespace or name stands for all.
+    pub(super) fn keys(&self, kind: &str, namespace: &str, name: &str) -> Vec<KeyRange> {
+        let (scoped, unscoped) = (Key::new(kind, namespace, name).range(true), Key::new(kind, "", name).range(false));
+        match kinds::lookup(kind).map(|known| known.namespaced) {
+            Some(false) => vec![unscoped],
+            None if !namespace.is_empty() => vec![unscoped, scoped],
+            _ => vec![scoped],
+        }
+    }
+
+    /// Maps the objects that existed at a time, in order of key, a few pieces for each core at once.
+    pub(super) fn scan<T: Send, M>(
+        self: &Arc<Self>,
+        ranges: &[KeyRange],
+        at: i64,
+        map: M,
+    ) -> Result<impl Iterator<Item = Result<Found<T>>> + Send + use<T, M>>
+    where
+        M: Fn(&mut Reader, &[u8], &Life) -> Result<Option<T>> + Send + Sync,
+    {
+        let reading = self.clone();
+        let pieces = ranges.iter().map(|range| self.pieces(range, at)).collect::<Result<Vec<_>>>()?.concat();
+        let waves: Vec<Vec<_>> = pieces.chunks(2 * rayon::current_num_threads()).map(Vec::from).collect();
+        Ok(waves.into_iter().map(move |wave| match &wave[..] {
+            [only] => reading.scan_piece(only, at, &map),
+            _ => Ok(wave
+                .par_iter()
+                .map(|piece| reading.scan_piece(piece, at, &map))
+                .collect::<Result<Vec<_>>>()?
+                .into_iter()
+                .collect()),
+        }))
+    }
+
+    pub(super) fn collect<T: Send>(
+        self: &Arc<Self>,
+        ranges: &[KeyRange],
+        at: i64,
+        map: impl Fn(Key, &Life) -> Option<T> + Send + Sync,
+    ) -> Result<Found<T>> {
+        self.scan(ranges, at, |_, key, life| Ok(map(Key::decode(key), life)))?.collect()
+    }
+
+    fn live_at(&self, at: i64) -> Option<&Cursor> {
+        self.live.as_ref().filter(|_| self.snapshot.span().is_none_or(|(_, end)| at >= end))
+    }
+
+    fn pieces(&self, range: &KeyRange, at: i64) -> Result<Vec<KeyRange>> {
+        let Some(live) = self.live_at(at) else { return fold::pieces(&self.snapshot, range, at) };
+        let keys = live.subjects.range::<_, Bytes>(bounds(range)).map(|(key, _)| key.clone());
+        Ok(range.cut_at(keys.step_by(LIVE_SUBJECTS_PER_PIECE).skip(1).collect()))
+    }
+
+    fn scan_piece<T>(
+        &self,
+        piece: &KeyRange,
+        at: i64,
+        map: &impl Fn(&mut Reader, &[u8], &Life) -> Result<Option<T>>,
+    ) -> Result<Found<T>> {
+        let (mut reader, live) = (self.snapshot.reader(), self.live_at(at));
+        let folded = if live.is_some() { Vec::new() } else { fold::states(&mut reader, piece, at)? };
+        let tracked = live.into_iter().flat_map(|live| live.subjects.range::<_, Bytes>(bounds(piece)));
+        let mut found = Found { items: Vec::new(), doubts: Doubts::default() };
+        for (key, state) in
+            tracked.map(|(key, it)| (key, &it.state)).chain(folded.iter().map(|(key, state)| (key, state)))
+        {
+            let Some(life) = state.living() else { continue };
+            if let Some(item) = map(&mut reader, key, life)? {
+                found.items.push(item);
+                found.doubts.oldest_sighting = found.doubts.oldest_sighting.min(life.seen);
+            }
+        }
+        found.doubts.losses = reader.into_losses();
+        found.doubts.losses.extend(live.iter().flat_map(|live| live.losses.iter().cloned()));
+        Ok(found)
+    }
+
+    /// For an answer about one moment that rests on objects of these kinds.
+    pub(super) fn moment(&self, at: i64, kinds: &[(&str, &Doubts)]) -> Moment {
+        let mut gaps = Vec::new();
+        for &(kind, doubts) in kinds {
+            gaps.extend(self.coverage().gaps_at(kind, at, doubts.oldest_sighting));
+            if kind != kinds::EVENT && !self.snapshot.families().contains_key(kind) {
+                gaps.extend(self.snapshot.span().map(|(start, end)| coverage::unwatched(Some(kind), start, end)));
+            }
+        }
+        self.moment_with(at, gaps, kinds.iter().flat_map(|(_, doubts)| &doubts.losses))
+    }
+
+    pub(super) fn span_moment<'a>(
+        &'a self,
+        (from, to): (i64, i64),
+        kind: Option<&str>,
+        met: &'a BTreeSet<Loss>,
+    ) -> Moment {
+        let mut gaps = self.coverage().gaps(kind);
+        gaps.retain(|gap| gap.nanos().0 < to && gap.nanos().1 > from);
+        self.moment_with(to, gaps, met)
+    }
+
+    /// A lost record bears on every later moment, because it may have been its subject's last.
+    fn moment_with<'a>(&'a self, at: i64, mut gaps: Vec<Gap>, met: impl IntoIterator<Item = &'a Loss>) -> Moment {
+        let losses: BTreeSet<_> = self.snapshot.losses().chain(met).filter(|loss| loss.first_time <= at).collect();
+        gaps.extend(losses.into_iter().map(gap_of));
+        Moment { time: Some(Time::from_nanos(at)), last_seq: self.last_seq(), gaps }
+    }
+
+    fn coverage(&self) -> &Coverage {
+        self.coverage.get_or_init(|| {
+            let pinned = self.snapshot.pinned().into_iter().filter_map(Observation::decode);
+            let facts: Vec<_> = pinned.flat_map(|observation| observation.facts().collect::<Vec<_>>()).collect();
+            let claims = facts
+                .iter()
+                .filter_map(|fact| if let Some(What::Coverage(claim)) = &fact.fact { Some(claim) } else { None });
+            Coverage::new(self.snapshot.span().unwrap_or_default(), claims)
+        })
+    }
+}
+
+fn bounds(range: &KeyRange) -> (Bound<&Bytes>, Bound<&Bytes>) {
+    (Bound::Included(&range.start), range.end.as_ref().map_or(Bound::Unbounded, Bound::Excluded))
+}
+
+pub(super) fn gap_of(loss: &Loss) -> Gap {
+    let known = |time: i64| Some(Time::from_nanos(time)).filter(|time| time.is_recordable());
+    let reason = format!("{} records in {} are damaged or missing", loss.records, loss.file);
+    Gap { from: known(loss.first_time), to: known(loss.last_time), kinds: Vec::new(), reason }
+}

@@ -1,0 +1,146 @@
+//! Pod conditions and spread skew at a moment.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use kubetwin_storage::{KeyRange, Reader};
+
+use super::reading::{Doubts, Found};
+use super::{Answer, Page, Reading};
+use crate::api::{GetConditionsRequest, GetSkewRequest, PodConditions, Scope, SkewGroup};
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::key::Key;
+use crate::event::kinds::{self, NODE, POD};
+use crate::time::Time;
+use crate::view::Life;
+use crate::view::conditions::{conditions, is_silent};
+use crate::view::owner::{INTERMEDIATE_KINDS, Owners, Workload};
+use crate::view::selector::Selector;
+use crate::view::skew::{self, Nodes, Spread};
+
+/// A page ends once its groups list this many domains and nodes.
+const DOMAINS_PER_PAGE: usize = 50_000;
+
+impl Reading {
+    pub fn conditions(self: &Arc<Self>, request: GetConditionsRequest) -> Result<Answer<PodConditions>> {
+        self.conditions_at(&request.scope.unwrap_or_default(), self.resolve(request.at)?)
+    }
+
+    pub(super) fn conditions_at(self: &Arc<Self>, scope: &Scope, at: i64) -> Result<Answer<PodConditions>> {
+        let pod = |_: &mut Reader, key: &[u8], life: &Life| Ok(Some(conditions(Key::decode(key), life)));
+        let (reading, mut heard) = (self.clone(), None::<HashSet<String>>);
+        Ok(Box::new(self.select(POD, scope, at, pod)?.map(move |page| {
+            let mut page = page?;
+            match (&mut page.items[..], &heard) {
+                (pods @ ([] | [_]), None) => reading.mark_stale(pods, at)?,
+                (pods, Some(heard)) => reading.mark_stale_among(pods, heard),
+                (pods, None) => {
+                    reading.mark_stale_among(pods, heard.insert(reading.heard_nodes(&reading.keys(NODE, "", ""), at)?))
+                }
+            }
+            Ok(page)
+        })))
+    }
+
+    /// Looks up only these pods' nodes.
+    pub(super) fn mark_stale(self: &Arc<Self>, pods: &mut [PodConditions], at: i64) -> Result<()> {
+        let nodes: std::collections::BTreeSet<_> =
+            pods.iter().map(|pod| &pod.node).filter(|node| !node.is_empty()).collect();
+        let keys: Vec<_> = nodes.into_iter().flat_map(|node| self.keys(NODE, "", node)).collect();
+        self.mark_stale_among(pods, &self.heard_nodes(&keys, at)?);
+        Ok(())
+    }
+
+    /// A record with no Nodes at all cannot tell which are silent.
+    fn mark_stale_among(&self, pods: &mut [PodConditions], heard: &HashSet<String>) {
+        let has_nodes = self.snapshot.families().contains_key(NODE);
+        for pod in pods.iter_mut().filter(|pod| !pod.node.is_empty() && !matches!(&*pod.phase, "Succeeded" | "Failed"))
+        {
+            pod.stale = has_nodes && !heard.contains(&pod.node);
+        }
+    }
+
+    fn heard_nodes(self: &Arc<Self>, keys: &[KeyRange], at: i64) -> Result<HashSet<String>> {
+        let heard = self.collect(keys, at, |key, node| (!is_silent(node)).then(|| key.name.to_owned()))?;
+        Ok(heard.items.into_iter().collect())
+    }
+
+    pub fn skew(self: &Arc<Self>, request: GetSkewRequest) -> Result<Answer<SkewGroup>> {
+        let (scope, at) = (request.scope.unwrap_or_default(), self.resolve(request.at)?);
+        let kind = Some(&request.kind).filter(|kind| !kind.is_empty()).map(|kind| self.kind_named(kind)).transpose()?;
+        let (nodes, node_doubts) = self.nodes(at)?;
+        let Found { items: spreads, doubts } = self.spreads(&scope, kind.as_deref(), &nodes, at)?;
+        if nodes.is_empty() && !spreads.is_empty() {
+            let message = format!("skew is counted over nodes, and the record has none at {}", Time::from_nanos(at));
+            return Err(
+                Error::new(ErrorKind::Precondition, message).advise("add the output of `kubectl get nodes -o json`")
+            );
+        }
+        if spreads.is_empty() && !scope.name.is_empty() {
+            return Err(self.no_spread(&scope, &nodes, at)?);
+        }
+        let moment = self.moment(at, &[(POD, &doubts), (NODE, &node_doubts)]);
+        let mut groups = spreads.into_iter().flat_map(Spread::into_groups).peekable();
+        let mut is_first = true;
+        Ok(Box::new(std::iter::from_fn(move || {
+            (std::mem::take(&mut is_first) || groups.peek().is_some())
+                .then(|| Ok(Page { moment: moment.clone(), items: page_of(&mut groups) }))
+        })))
+    }
+
+    pub(super) fn nodes(self: &Arc<Self>, at: i64) -> Result<(Arc<Nodes>, Doubts)> {
+        let found = self.collect(&self.keys(NODE, "", ""), at, |key, node| Some(skew::Node::new(key, node)))?;
+        Ok((Nodes::new(found.items).into(), found.doubts))
+    }
+
+    /// One for each namespace in which the scope picks a constraint.
+    pub(super) fn spreads(
+        self: &Arc<Self>,
+        scope: &Scope,
+        kind: Option<&str>,
+        nodes: &Arc<Nodes>,
+        at: i64,
+    ) -> Result<Found<Spread>> {
+        let selector: Selector = scope.label_selector.parse()?;
+        let between = INTERMEDIATE_KINDS.map(|kind| self.keys(kind, &scope.namespace, "")).concat();
+        let owners: Owners =
+            self.collect(&between, at, |key, life| Some(Owners::entry(key, life)))?.items.into_iter().collect();
+        let pod = |key: Key, life: &Life| Some((key.namespace.to_owned(), skew::Pod::new(key, life)?));
+        let Found { items: pods, doubts } = self.collect(&self.keys(POD, &scope.namespace, ""), at, pod)?;
+        let is_named =
+            |it: &Workload| [&it.name, ""].contains(&&*scope.name) && kind.is_none_or(|kind| kind == it.kind);
+        let (mut pods, mut spreads) = (pods.into_iter().peekable(), Vec::new());
+        while let Some(namespace) = pods.peek().map(|(namespace, _)| namespace.clone()) {
+            let inside = std::iter::from_fn(|| pods.next_if(|(other, _)| *other == namespace).map(|(_, pod)| pod));
+            let spread = Spread::new(&namespace, inside, nodes.clone(), &owners, |it, labels| {
+                is_named(it) && selector.matches(labels)
+            });
+            spreads.extend((!spread.is_empty()).then_some(spread));
+        }
+        Ok(Found { items: spreads, doubts })
+    }
+
+    fn no_spread(self: &Arc<Self>, scope: &Scope, nodes: &Arc<Nodes>, at: i64) -> Result<Error> {
+        let spreads = self.spreads(&Scope::default(), None, nodes, at)?.items;
+        let all: Vec<_> = spreads.iter().flat_map(Spread::workloads).collect();
+        let near = super::missing::nearest(&scope.name, all.iter().map(|key| key.name));
+        let hint =
+            all.iter().filter(|key| Some(key.name) == near).min_by_key(|key| key.namespace != scope.namespace).map(
+                |key| format!("did you mean {}/{}, with -n {}?", kinds::plural(key.kind), key.name, key.namespace),
+            );
+        let message =
+            format!("no pod of a workload {} had a spread constraint at {}", scope.name, Time::from_nanos(at));
+        Ok(Error::not_found(message).hint(hint))
+    }
+}
+
+pub(super) fn page_of(groups: &mut impl Iterator<Item = SkewGroup>) -> Vec<SkewGroup> {
+    let (mut page, mut listed) = (Vec::new(), 0);
+    while listed < DOMAINS_PER_PAGE
+        && let Some(group) = groups.next()
+    {
+        listed += 1 + group.domains.len() + group.excluded.iter().map(|it| it.nodes.len()).sum::<usize>();
+        page.push(group);
+    }
+    page
+}

@@ -1,0 +1,410 @@
+//! A pod's conditions: as the cluster reported them, and as the kubelet's rules give them for the
+//! events. The rules are those of `pkg/kubelet/status/generate.go`.
+
+use super::life::{Cited, Life};
+use super::slot::Slot;
+use crate::api::{ContainerKind, PodCondition, PodConditions, PodDeclared};
+use crate::event::key::Key;
+use crate::event::{ContainerState, NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SchedulingState, What};
+use crate::time::Time;
+
+/// Waiting reasons that arise only inside a sandbox.
+const INSIDE_SANDBOX: [&str; 8] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "RunContainerError",
+    "CrashLoopBackOff",
+];
+
+static UNDECLARED: PodDeclared = PodDeclared {
+    containers: Vec::new(),
+    readiness_gates: Vec::new(),
+    restart_policy: String::new(),
+    host_network: false,
+    runtime_class: String::new(),
+    placement: None,
+};
+
+/// Leaves `stale` to the caller, which knows the nodes.
+pub fn conditions(key: Key, life: &Life) -> PodConditions {
+    let pod = Pod::new(life);
+    let on_node = |derive: fn(&Pod) -> Derived| if pod.is_bound() { derive(&pod) } else { Derived::default() };
+    let derived = [
+        ("PodScheduled", pod.scheduled()),
+        (SANDBOX_CONDITION, on_node(|pod| pod.sandbox())),
+        ("Initialized", on_node(|pod| pod.initialized())),
+        ("ContainersReady", on_node(|pod| pod.containers_ready())),
+        ("Ready", on_node(|pod| pod.ready())),
+        ("DisruptionTarget", pod.disruption()),
+    ];
+    let standard = derived.each_ref().map(|(name, _)| *name);
+    let others = life.stated().iter().filter_map(|cited| match Slot::of(&cited.fact) {
+        Slot::Condition(name) if !standard.contains(&name) && name != OLD_SANDBOX_CONDITION => Some(name),
+        _ => None,
+    });
+    let mut others: Vec<_> = others.chain(pod.declared.readiness_gates.iter().map(|gate| &**gate)).collect();
+    others.sort_unstable();
+    others.dedup();
+    others.retain(|name| !standard.contains(name));
+    let all = derived.into_iter().chain(others.into_iter().map(|name| (name, Derived::default())));
+    PodConditions {
+        namespace: key.namespace.into(),
+        name: key.name.into(),
+        uid: life.uid.clone(),
+        node: life.node_name().into(),
+        phase: pod.phase.into(),
+        terminating: life.is_terminating(),
+        conditions: all.map(|(name, derived)| side_by_side(name, pod.reported(name), derived)).collect(),
+        stale: false,
+        inferred: life.revision.is_some_and(|revision| revision.inferred),
+    }
+}
+
+/// Whether the kubelet of a node can no longer be heard.
+pub fn is_silent(node: &Life) -> bool {
+    node.condition("Ready").is_some_and(|ready| ready.status() == "Unknown")
+}
+
+/// As Services see it where the cluster said, and otherwise by the rules.
+pub fn is_ready(life: &Life) -> bool {
+    life.condition("Ready").map_or_else(|| Pod::new(life).ready().status == "True", |ready| ready.status() == "True")
+}
+
+pub fn is_terminal(life: &Life) -> bool {
+    matches!(reported_phase(life).unwrap_or_else(|| Pod::new(life).phase), "Succeeded" | "Failed")
+}
+
+fn reported_phase(life: &Life) -> Option<&str> {
+    if let Some(What::Phase(phase)) = &life.get(Slot::Phase)?.fact.fact { Some(&phase.name) } else { None }
+}
+
+fn side_by_side(name: &str, reported: Option<&Cited>, mut derived: Derived) -> PodCondition {
+    let (status, since) = reported.map_or(("", None), |cited| (cited.status(), cited.fact.at));
+    // Only the sandbox has signs that are better than the kubelet's own stamp.
+    let trusts_report = status == derived.status && (name != SANDBOX_CONDITION || derived.since.is_none());
+    derived.evidence.extend(reported.map(|cited| cited.seq));
+    derived.evidence.sort_unstable();
+    derived.evidence.dedup();
+    PodCondition {
+        r#type: name.into(),
+        reported: status.into(),
+        reported_reason: reported.map(|cited| cited.fact.reason.clone()).unwrap_or_default(),
+        reported_message: reported.map(|cited| cited.fact.message.clone()).unwrap_or_default(),
+        reported_since: since,
+        derived: derived.status.into(),
+        derived_reason: derived.reason,
+        derived_message: derived.message,
+        derived_since: if trusts_report { since.or(derived.since) } else { derived.since },
+        evidence: derived.evidence,
+    }
+}
+
+#[derive(Default)]
+struct Derived {
+    status: &'static str,
+    reason: String,
+    message: String,
+    since: Option<Time>,
+    evidence: Vec<u64>,
+}
+
+impl Derived {
+    fn holds() -> Self {
+        Self { status: "True", ..Self::default() }
+    }
+
+    fn fails(reason: &str, message: impl Into<String>) -> Self {
+        Self { status: "False", reason: reason.into(), message: message.into(), ..Self::default() }
+    }
+
+    fn citing<'a>(mut self, facts: impl IntoIterator<Item = &'a Cited>) -> Self {
+        self.evidence.extend(facts.into_iter().map(|cited| cited.seq));
+        self
+    }
+
+    /// Cites the facts, and dates the condition from the last of them.
+    fn following<'a>(mut self, facts: impl IntoIterator<Item = &'a Cited>) -> Self {
+        for cited in facts {
+            self.since = self.since.max(cited.fact.at);
+            self.evidence.push(cited.seq);
+        }
+        self
+    }
+}
+
+struct Pod<'a> {
+    life: &'a Life,
+    declared: &'a PodDeclared,
+    containers: Vec<Container<'a>>,
+    phase: &'a str,
+}
+
+struct Container<'a> {
+    name: &'a str,
+    kind: ContainerKind,
+    has_readiness_probe: bool,
+    has_startup_probe: bool,
+    run: Option<&'a Cited>,
+    readiness: Option<&'a Cited>,
+    exit: Option<&'a Cited>,
+}
+
+impl<'a> Container<'a> {
+    fn state(cited: Option<&Cited>) -> Option<ContainerState> {
+        Some(cited?.container()?.state())
+    }
+
+    fn facts(&self) -> impl Iterator<Item = &'a Cited> + use<'a> {
+        let exit = self.exit.filter(|_| self.exit_code().is_some());
+        [self.run, self.readiness, exit].into_iter().flatten()
+    }
+
+    fn is_known(&self) -> bool {
+        self.facts().next().is_some()
+    }
+
+    fn is_running(&self) -> bool {
+        Self::state(self.run) == Some(ContainerState::Started) || self.readiness.is_some()
+    }
+
+    /// If it has exited and no new attempt is under way.
+    fn exit_code(&self) -> Option<i32> {
+        Some(self.exit.filter(|_| self.run.is_none() && self.readiness.is_none())?.container()?.exit_code)
+    }
+
+    fn is_started(&self) -> bool {
+        Self::state(self.readiness)
+            .map_or(self.is_running() && !self.has_startup_probe, |it| it != ContainerState::StartingUp)
+    }
+
+    fn is_ready(&self) -> bool {
+        Self::state(self.readiness)
+            .map_or(self.is_started() && !self.has_readiness_probe, |it| it == ContainerState::Ready)
+    }
+
+    fn is_init(&self) -> bool {
+        matches!(self.kind, ContainerKind::Init | ContainerKind::Sidecar)
+    }
+}
+
+impl<'a> Pod<'a> {
+    fn new(life: &'a Life) -> Self {
+        let declared = life.get(Slot::Declared).and_then(|cited| cited.fact.pod()).unwrap_or(&UNDECLARED);
+        let mut named: Vec<_> = declared
+            .containers
+            .iter()
+            .map(|it| (&*it.name, it.kind(), it.has_readiness_probe, it.has_startup_probe))
+            .collect();
+        // A client may speak of containers that it never declared.
+        for container in life.stated().iter().filter_map(Cited::container) {
+            if !named.iter().any(|(name, ..)| *name == container.name) {
+                named.push((&container.name, container.kind(), false, false));
+            }
+        }
+        let containers = named.into_iter().map(|(name, kind, has_readiness_probe, has_startup_probe)| Container {
+            name,
+            kind: if kind == ContainerKind::Unspecified { ContainerKind::Regular } else { kind },
+            has_readiness_probe,
+            has_startup_probe,
+            run: life.get(Slot::Run(name)),
+            readiness: life.get(Slot::Readiness(name)),
+            exit: life.get(Slot::Exit(name)),
+        });
+        let containers = containers.filter(|container| container.kind != ContainerKind::Ephemeral).collect();
+        let mut pod = Self { life, declared, containers, phase: "" };
+        pod.phase = reported_phase(life).unwrap_or_else(|| pod.derive_phase());
+        pod
+    }
+
+    fn of_kind(&self, kind: ContainerKind) -> impl Iterator<Item = &Container<'a>> + Clone {
+        self.containers.iter().filter(move |container| container.kind == kind)
+    }
+
+    fn derive_phase(&self) -> &'static str {
+        let policy = if self.life.is_terminating() { "Never" } else { &self.declared.restart_policy };
+        let has_failed = |container: &Container| container.exit_code().is_some_and(|code| code != 0);
+        let regular = self.of_kind(ContainerKind::Regular);
+        let all = |test: fn(&Container) -> bool| regular.clone().next().is_some() && regular.clone().all(test);
+        match policy {
+            "Never" if self.of_kind(ContainerKind::Init).any(has_failed) => "Failed",
+            "Never" | "OnFailure" if all(|container| container.exit_code() == Some(0)) => "Succeeded",
+            "Never" if all(|container| container.exit_code().is_some()) => "Failed",
+            _ if all(|container| container.is_running() || container.exit.is_some()) => "Running",
+            _ => "Pending",
+        }
+    }
+
+    fn is_terminal(&self) -> bool {
+        matches!(self.phase, "Succeeded" | "Failed")
+    }
+
+    fn is_bound(&self) -> bool {
+        !self.life.node_name().is_empty() || self.sign_of_kubelet().is_some()
+    }
+
+    fn sign_of_kubelet(&self) -> Option<&Cited> {
+        let is_from_node =
+            |cited: &&Cited| matches!(cited.fact.fact, Some(What::Sandbox(_) | What::Network(_) | What::Container(_)));
+        self.life.stated().iter().find(is_from_node)
+    }
+
+    fn reported(&self, name: &str) -> Option<&Cited> {
+        let older_name = || self.life.condition(OLD_SANDBOX_CONDITION).filter(|_| name == SANDBOX_CONDITION);
+        self.life.condition(name).or_else(older_name)
+    }
+
+    fn scheduled(&self) -> Derived {
+        let placed = self.life.get(Slot::Placed);
+        let (state, event) = match placed.map(|cited| (&cited.fact.fact, &cited.fact)) {
+            Some((Some(What::Scheduling(scheduling)), event)) => (scheduling.state(), event),
+            _ if self.is_bound() => return Derived::holds().citing(self.sign_of_kubelet()),
+            _ => return Derived::default(),
+        };
+        match state {
+            SchedulingState::Bound => Derived::holds().following(placed),
+            _ if self.is_bound() => Derived::holds().citing(self.sign_of_kubelet()),
+            SchedulingState::Gated => {
+                Derived::fails("SchedulingGated", "Scheduling is blocked due to non-empty scheduling gates")
+                    .following(placed)
+            }
+            _ => Derived::fails(or(&event.reason, "Unschedulable"), &event.message).following(placed),
+        }
+    }
+
+    fn sandbox(&self) -> Derived {
+        let not_ready = |message: &str| Derived::fails("PodSandboxNotReady", message);
+        let verdict = self.life.gathered.sandbox.verdict();
+        let network = self.life.get(Slot::Network).filter(|_| !self.declared.host_network);
+        let network_is =
+            |state| network.filter(|cited| matches!(&cited.fact.fact, Some(What::Network(it)) if it.state() == state));
+        match verdict {
+            Some(verdict) if !verdict.is_ready => {
+                let message = if verdict.was_ever_ready { "pod sandbox is not ready" } else { "no pod sandbox exists" };
+                not_ready(message).following([verdict.first]).citing([verdict.last])
+            }
+            _ if self.is_terminal() => not_ready("pod sandbox is not ready").citing(self.life.get(Slot::Phase)),
+            Some(verdict) => match network_is(NetworkState::Released).filter(|it| it.fact.at >= verdict.last.fact.at) {
+                Some(released) => not_ready("pod sandbox has no IP address").following([released]),
+                None => Derived::holds().following([verdict.first]),
+            },
+            None => {
+                let is_inside = |container: &&Container| {
+                    container.is_running()
+                        || container.run.is_some_and(|run| INSIDE_SANDBOX.contains(&&*run.fact.reason))
+                };
+                let inside = self.containers.iter().find(is_inside).and_then(|container| container.facts().next());
+                match network_is(NetworkState::Assigned).or(inside) {
+                    Some(sign) => Derived::holds().following([sign]),
+                    None => not_ready("no pod sandbox exists").following(self.life.get(Slot::Placed)),
+                }
+            }
+        }
+    }
+
+    fn initialized(&self) -> Derived {
+        let init = self.containers.iter().filter(|container| container.is_init());
+        let is_done = |it: &Container| {
+            if it.kind == ContainerKind::Sidecar { it.is_started() } else { it.exit_code() == Some(0) }
+        };
+        let has_begun = self.of_kind(ContainerKind::Regular).find(|it| it.is_running() || it.exit_code().is_some());
+        let facts = init.clone().flat_map(Container::facts);
+        match (self.lagging(init.clone(), is_done, "incomplete"), has_begun) {
+            _ if init.clone().next().is_some() && !self.has_statuses() => {
+                Derived::fails("UnknownContainerStatuses", "")
+            }
+            _ if self.phase == "Succeeded" && init.clone().all(Container::is_known) => {
+                Derived { reason: "PodCompleted".into(), ..Derived::holds() }
+                    .following(self.life.get(Slot::Placed))
+                    .following(facts)
+            }
+            (None, _) => Derived::holds().following(self.life.get(Slot::Placed)).following(facts),
+            (Some(_), Some(regular)) => Derived::holds().citing(regular.facts()),
+            (Some(message), None) => Derived::fails("ContainersNotInitialized", message).citing(facts),
+        }
+    }
+
+    fn containers_ready(&self) -> Derived {
+        let counted = self.of_kind(ContainerKind::Sidecar).chain(self.of_kind(ContainerKind::Regular));
+        let facts = counted.clone().flat_map(Container::facts);
+        match (self.phase, self.lagging(counted.clone(), Container::is_ready, "unready")) {
+            _ if !self.has_statuses() => Derived::fails("UnknownContainerStatuses", ""),
+            ("Succeeded", _) if counted.clone().all(Container::is_known) => {
+                Derived::fails("PodCompleted", "").citing(facts)
+            }
+            ("Failed", _) => Derived::fails("PodFailed", "").citing(facts),
+            (_, Some(message)) => Derived::fails("ContainersNotReady", message).citing(facts),
+            _ if counted.clone().next().is_none() => Derived::fails("UnknownContainerStatuses", ""),
+            (_, None) => Derived::holds().following(facts),
+        }
+    }
+
+    fn ready(&self) -> Derived {
+        let containers = self.containers_ready();
+        if containers.status != "True" {
+            return containers;
+        }
+        let gates = self.declared.readiness_gates.iter().map(|gate| (gate, self.life.condition(gate)));
+        let complaint = |(gate, reported): (&String, Option<&Cited>)| match reported.map(Cited::status) {
+            Some("True") => None,
+            Some(status) => Some(format!("the status of pod readiness gate \"{gate}\" is not \"True\", but {status}")),
+            None => Some(format!("corresponding condition of pod readiness gate \"{gate}\" does not exist.")),
+        };
+        let complaints: Vec<_> = gates.clone().filter_map(complaint).collect();
+        let reports = gates.filter_map(|(_, reported)| reported);
+        if complaints.is_empty() {
+            return containers.following(reports);
+        }
+        Derived::fails("ReadinessGatesNotReady", complaints.join(", "))
+            .citing(self.life.get(Slot::Declared))
+            .citing(reports)
+    }
+
+    fn disruption(&self) -> Derived {
+        let withdrawn = self.life.condition("DisruptionTarget").filter(|reported| reported.status() == "False");
+        let noticed = self
+            .life
+            .gathered
+            .disruption
+            .as_ref()
+            .filter(|notice| withdrawn.is_none_or(|it| it.fact.at < notice.fact.at));
+        let Some(cited) = self.life.get(Slot::Disruption).or(noticed) else {
+            return withdrawn.map(|it| Derived::fails("", "").following([it])).unwrap_or_default();
+        };
+        let is_preemption =
+            matches!(&cited.fact.fact, Some(What::Scheduling(it)) if it.state() == SchedulingState::Preempted);
+        let reason = match &*cited.fact.reason {
+            "Evicted" | "Preempting" => "TerminationByKubelet",
+            "TaintManagerEviction" => "DeletionByTaintManager",
+            "" | "Preempted" if is_preemption => "PreemptionByScheduler",
+            reason => or(reason, "EvictionByEvictionAPI"),
+        };
+        Derived { reason: reason.into(), message: cited.fact.message.clone(), ..Derived::holds() }.following([cited])
+    }
+
+    fn has_statuses(&self) -> bool {
+        self.containers.iter().any(Container::is_known)
+    }
+
+    /// The kubelet's message about the containers that are unknown or not done, if there are any.
+    fn lagging<'b>(
+        &self,
+        containers: impl Iterator<Item = &'b Container<'b>> + Clone,
+        is_done: impl Fn(&Container<'b>) -> bool,
+        adjective: &str,
+    ) -> Option<String> {
+        let part = |adjective: &str, is_known: bool| {
+            let behind = containers.clone().filter(|it| it.is_known() == is_known && !is_done(it));
+            let names: Vec<_> = behind.map(|container| container.name).collect();
+            (!names.is_empty()).then(|| format!("containers with {adjective} status: [{}]", names.join(" ")))
+        };
+        [part("unknown", false), part(adjective, true)].into_iter().flatten().reduce(|a, b| format!("{a}, {b}"))
+    }
+}
+
+fn or<'a>(text: &'a str, default: &'a str) -> &'a str {
+    if text.is_empty() { default } else { text }
+}

@@ -1,0 +1,150 @@
+//! What is known about one object, from its creation to its removal.
+
+use bincode::{BorrowDecode, Encode};
+
+use super::sandbox::SandboxSigns;
+use super::slot::Slot;
+use crate::api::{Container, Event, Metadata, NodeDeclared, PodDeclared};
+use crate::event::{ContainerState, Fact, SchedulingState, What};
+
+/// A fact, and the record that first stated it.
+#[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
+pub struct Cited {
+    pub fact: Fact,
+    pub seq: u64,
+}
+
+/// The record that holds the object as it now is.
+#[derive(Clone, Copy, Debug, PartialEq, Encode, BorrowDecode)]
+pub struct Revision {
+    pub seq: u64,
+    pub time: i64,
+    pub inferred: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
+pub struct Life {
+    pub uid: String,
+    pub(super) created: Option<i64>,
+    pub(super) version: Option<u128>,
+    pub revision: Option<Revision>,
+    /// When it was last seen to exist.
+    pub seen: i64,
+    pub removed: Option<i64>,
+    /// What its newest revision states, amended by later statements.
+    pub(super) stated: Vec<Cited>,
+    pub(super) gathered: Gathered,
+}
+
+/// What outlasts a revision. These go by the events' own times, so an old Kubernetes Event that is
+/// listed again changes nothing.
+#[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
+pub(super) struct Gathered {
+    pub sandbox: SandboxSigns,
+    pub disruption: Option<Cited>,
+}
+
+impl Gathered {
+    pub fn notice(&mut self, cited: &Cited) {
+        self.sandbox.add(cited);
+        let is_newer = self.disruption.as_ref().is_none_or(|known| known.fact.at < cited.fact.at);
+        if Slot::of(&cited.fact) == Slot::Disruption && is_newer {
+            self.disruption = Some(cited.clone());
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Cited> {
+        self.sandbox.all().iter().chain(&self.disruption)
+    }
+}
+
+impl Cited {
+    pub fn container(&self) -> Option<&Container> {
+        if let Some(What::Container(container)) = &self.fact.fact { Some(container) } else { None }
+    }
+
+    /// The status of a reported condition.
+    pub fn status(&self) -> &str {
+        if let Some(What::Condition(condition)) = &self.fact.fact { &condition.status } else { "" }
+    }
+}
+
+impl Fact {
+    pub fn metadata(&self) -> Option<&Metadata> {
+        if let Some(What::Metadata(metadata)) = &self.fact { Some(metadata) } else { None }
+    }
+
+    pub fn pod(&self) -> Option<&PodDeclared> {
+        if let Some(What::Pod(pod)) = &self.fact { Some(pod) } else { None }
+    }
+
+    pub fn node(&self) -> Option<&NodeDeclared> {
+        if let Some(What::Node(node)) = &self.fact { Some(node) } else { None }
+    }
+}
+
+impl Life {
+    pub(super) fn get(&self, slot: Slot) -> Option<&Cited> {
+        self.stated.iter().find(|cited| Slot::of(&cited.fact) == slot)
+    }
+
+    pub fn stated(&self) -> &[Cited] {
+        &self.stated
+    }
+
+    pub fn metadata(&self) -> Option<&Metadata> {
+        self.get(Slot::Metadata)?.fact.metadata()
+    }
+
+    pub fn condition(&self, name: &str) -> Option<&Cited> {
+        self.get(Slot::Condition(name))
+    }
+
+    /// Empty if the pod is not bound.
+    pub fn node_name(&self) -> &str {
+        match self.get(Slot::Placed).and_then(|cited| cited.fact.fact.as_ref()) {
+            Some(What::Scheduling(placed)) if placed.state() == SchedulingState::Bound => &placed.node,
+            _ => "",
+        }
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.get(Slot::Deletion).is_some()
+    }
+
+    /// Takes in one stated fact, and returns whether it was news.
+    pub(super) fn amend(&mut self, cited: Cited) -> bool {
+        let slot = Slot::of(&cited.fact);
+        if self.get(slot).is_some_and(|known| known.fact == cited.fact) || self.is_outdated(&cited.fact, slot) {
+            return false;
+        }
+        self.stated.retain(|known| match (slot, Slot::of(&known.fact)) {
+            (Slot::Run(name) | Slot::Exit(name), Slot::Readiness(other)) | (Slot::Exit(name), Slot::Run(other)) => {
+                name != other
+            }
+            (_, known) => known != slot,
+        });
+        self.gathered.sandbox.add(&cited);
+        self.stated.push(cited);
+        true
+    }
+
+    /// Binding is final, and a container's attempts only move on.
+    fn is_outdated(&self, event: &Event, slot: Slot) -> bool {
+        let (Slot::Run(name) | Slot::Readiness(name) | Slot::Exit(name), Some(What::Container(new))) =
+            (slot, &event.fact)
+        else {
+            return slot == Slot::Placed && !self.node_name().is_empty();
+        };
+        let Some(attempt) = new.attempt else { return false };
+        let known = |slot| self.get(slot).and_then(Cited::container);
+        let started =
+            known(Slot::Run(name)).filter(|run| run.state() == ContainerState::Started).and_then(|run| run.attempt);
+        let exited = known(Slot::Exit(name)).and_then(|exit| exit.attempt);
+        match new.state() {
+            ContainerState::Waiting => started > Some(attempt),
+            ContainerState::Started => started.max(exited) >= Some(attempt),
+            _ => started > Some(attempt) || exited >= Some(attempt),
+        }
+    }
+}

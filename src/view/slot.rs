@@ -1,0 +1,61 @@
+//! Which events speak of the same thing, so that the newer replaces the older.
+
+use crate::api::Event;
+use crate::event::{ContainerState, SandboxState, SchedulingState, What};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Slot<'a> {
+    Metadata,
+    Declared,
+    Replicas,
+    Phase,
+    Lifecycle,
+    Deletion,
+    Condition(&'a str),
+    Volumes,
+    Sandbox,
+    Network,
+    Placed,
+    Nominated,
+    Disruption,
+    /// A container that waits or runs. Empty once it has exited, until the next attempt.
+    Run(&'a str),
+    Readiness(&'a str),
+    Exit(&'a str),
+    /// What happens around a container without changing its state: pulls, probes, signals.
+    Aside(&'a str),
+    Other,
+}
+
+impl<'a> Slot<'a> {
+    pub fn of(event: &'a Event) -> Self {
+        match &event.fact {
+            Some(What::Metadata(_)) => Self::Metadata,
+            Some(What::Pod(_) | What::Node(_) | What::Workload(_)) => Self::Declared,
+            Some(What::Replicas(_)) => Self::Replicas,
+            Some(What::Phase(_)) => Self::Phase,
+            Some(What::Lifecycle(_)) => Self::Lifecycle,
+            Some(What::Deletion(_)) => Self::Deletion,
+            Some(What::Condition(condition)) => Self::Condition(&condition.r#type),
+            Some(What::Network(_)) => Self::Network,
+            Some(What::Sandbox(sandbox)) => match sandbox.state() {
+                SandboxState::VolumeFailed | SandboxState::VolumesReady => Self::Volumes,
+                _ => Self::Sandbox,
+            },
+            Some(What::Scheduling(scheduling)) => match scheduling.state() {
+                SchedulingState::Nominated => Self::Nominated,
+                SchedulingState::Preempted | SchedulingState::Evicted => Self::Disruption,
+                _ => Self::Placed,
+            },
+            Some(What::Container(container)) => match container.state() {
+                ContainerState::Waiting | ContainerState::Started => Self::Run(&container.name),
+                ContainerState::StartingUp | ContainerState::NotReady | ContainerState::Ready => {
+                    Self::Readiness(&container.name)
+                }
+                ContainerState::Exited => Self::Exit(&container.name),
+                _ => Self::Aside(&container.name),
+            },
+            Some(What::Coverage(_)) | None => Self::Other,
+        }
+    }
+}

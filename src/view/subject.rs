@@ -1,0 +1,289 @@
+//! The fold over all the records of one name.
+//!
+//! Take `web-0`. An Event about UID A arrives first, and waits in `early`. A's first revision starts
+//! a life, which adopts it. Each higher version replaces the stated facts; a lower or equal one is
+//! an echo. A's removal leaves a tombstone, which stops any late revision of A. A revision of UID B
+//! starts a new life, and would have ended A's had its removal never been seen.
+
+use bincode::{BorrowDecode, Encode};
+
+use super::life::{Cited, Gathered, Life, Revision};
+use super::order::{self, Rank};
+use super::slot::Slot;
+use crate::api::Metadata;
+use crate::event::{DeletionState, Fact, Observation, Role, WatchType, What};
+use crate::time::{MINUTE, SECOND};
+
+/// How long a tombstone, or an Event about an object not yet seen, stays in the state.
+pub const MEMORY: i64 = 15 * MINUTE;
+
+#[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
+pub struct SubjectState {
+    life: Option<Life>,
+    early: Option<Early>,
+    /// A revision whose time is a guess, which an observation still to come could overrule.
+    guess: Option<Rank>,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
+struct Early {
+    uid: String,
+    time: i64,
+    gathered: Gathered,
+}
+
+/// A fact that was news to the fold.
+pub struct Change<'a> {
+    pub observation: &'a Observation,
+    pub uid: &'a str,
+    pub metadata: Option<&'a Metadata>,
+    pub fact: &'a Fact,
+    /// The fact that it replaces.
+    pub previous: Option<&'a Fact>,
+    pub inferred: bool,
+}
+
+pub type Listener<'a> = Option<&'a mut (dyn FnMut(Change) + 'a)>;
+
+impl SubjectState {
+    /// The object that has the name, if any.
+    pub fn living(&self) -> Option<&Life> {
+        self.life.as_ref().filter(|life| life.removed.is_none())
+    }
+
+    pub fn rests_on_a_guess(&self) -> bool {
+        self.guess.is_some()
+    }
+
+    /// Applies the records up to `until`. They are arranged, and follow all that were applied before.
+    pub fn fold(&mut self, records: &[Observation], until: i64, listener: &mut Listener) {
+        for observation in records {
+            if observation.time <= until {
+                self.apply(observation, listener);
+            } else if observation.entry.time <= until {
+                self.guess = self.guess.max(Some(order::rank(&observation.body)));
+            }
+        }
+    }
+
+    /// Whether it can be forgotten: no record after `now` needs it, except one for which `may_recall` holds.
+    pub fn is_spent(&self, now: i64) -> bool {
+        self.guess.is_none()
+            && self.early.as_ref().is_none_or(|early| early.time + MEMORY < now)
+            && self.life.as_ref().is_none_or(|life| life.removed.is_some_and(|removed| removed + MEMORY < now))
+    }
+
+    /// Whether these records could be about an object that was forgotten by `forgotten_at`.
+    pub fn may_recall(&self, records: &[Observation], forgotten_at: i64) -> bool {
+        let first = records.iter().find(|observation| !is_hearsay(observation));
+        self.life.is_none() && first.is_some_and(|observation| predates(observation, forgotten_at))
+    }
+
+    fn apply(&mut self, observation: &Observation, listener: &mut Listener) {
+        self.early.take_if(|early| early.time + MEMORY < observation.time);
+        if is_hearsay(observation) {
+            return self.notice(observation, listener);
+        }
+        let has_lapsed = |removed: i64| removed + MEMORY < observation.time && !predates(observation, removed + MEMORY);
+        self.life.take_if(|life| life.removed.is_some_and(has_lapsed));
+        let rank = order::rank(&observation.body);
+        if order::is_observed_revision(observation) {
+            self.guess.take_if(|guess| *guess <= rank);
+        }
+        match self.life.as_ref().map(|life| relation(life, observation)) {
+            Some(Relation::Same) => {}
+            Some(Relation::Past) => return,
+            Some(Relation::Unclear) => return self.notice(observation, listener),
+            Some(Relation::Successor) | None => self.begin_life(observation, listener),
+        }
+        let life = self.life.as_mut().expect("the same life or a new one");
+        if life.uid.is_empty() {
+            life.uid.clone_from(&observation.body.uid);
+        }
+        if observation.body.role() != Role::Revision {
+            amend(life, observation, listener);
+        } else if revise(life, observation, listener) && observation.body.inferred {
+            self.guess = self.guess.max(Some(rank));
+        }
+        if life.removed.is_some() {
+            life.stated.retain(|cited| Slot::of(&cited.fact) == Slot::Metadata);
+            (life.revision, life.gathered) = Default::default();
+        }
+    }
+
+    fn begin_life(&mut self, observation: &Observation, listener: &mut Listener) {
+        if let (Some(old), Some(listener)) = (self.living(), listener) {
+            let fact = &What::deletion(DeletionState::Removed, 0).at(None).into();
+            listener(Change {
+                observation,
+                uid: &old.uid,
+                metadata: old.metadata(),
+                fact,
+                previous: None,
+                inferred: true,
+            });
+        }
+        let body = &observation.body;
+        let mut life = Life { uid: body.uid.clone(), created: body.created, ..Life::default() };
+        if let Some(early) = self.early.take_if(|early| is_same_uid(&early.uid, &body.uid)) {
+            early.gathered.all().for_each(|cited| gather(&mut life, &early.uid, cited));
+        }
+        self.life = Some(life);
+    }
+
+    fn notice(&mut self, observation: &Observation, listener: &mut Listener) {
+        let (uid, time) = (&observation.body.uid, observation.time);
+        for fact in observation.facts() {
+            let cited = Cited { fact, seq: observation.entry.seq };
+            let is_recent = |life: &&mut Life| life.removed.is_none_or(|removed| time <= removed + MEMORY);
+            let life = self.life.as_mut().filter(|life| is_same_uid(&life.uid, uid)).filter(is_recent);
+            if let Some(listener) = listener {
+                let (uid, metadata) = life.as_ref().map_or((uid, None), |life| (&life.uid, life.metadata()));
+                let inferred = observation.body.inferred;
+                listener(Change { observation, uid, metadata, fact: &cited.fact, previous: None, inferred });
+            }
+            match life {
+                Some(life) if life.removed.is_none() => gather(life, uid, &cited),
+                Some(_) if !uid.is_empty() => {}
+                _ => {
+                    let known = self.early.take_if(|early| early.uid == *uid);
+                    let mut gathered = known.map(|early| early.gathered).unwrap_or_default();
+                    gathered.notice(&cited);
+                    if gathered != Gathered::default() {
+                        self.early = Some(Early { uid: uid.clone(), time, gathered });
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Such a record speaks about an object without showing that it exists.
+fn is_hearsay(observation: &Observation) -> bool {
+    matches!(observation.body.role(), Role::Notice | Role::LogLine)
+}
+
+/// Whether the record's object may have existed before `time`. The margin allows for clock skew.
+fn predates(observation: &Observation, time: i64) -> bool {
+    match observation.body.role() {
+        Role::Revision => {
+            observation.body.created.is_some_and(|created| created.saturating_mul(SECOND) <= time - MEMORY / 2)
+        }
+        _ => !declares(observation),
+    }
+}
+
+fn declares(observation: &Observation) -> bool {
+    observation.facts().any(|fact| fact.is_declaration())
+}
+
+fn is_same_uid(a: &str, b: &str) -> bool {
+    a == b || a.is_empty() || b.is_empty()
+}
+
+/// An Event with no UID may be about an earlier holder of the name.
+fn gather(life: &mut Life, uid: &str, cited: &Cited) {
+    if !uid.is_empty() || cited.fact.at.map(|at| at.seconds) >= life.created {
+        life.gathered.notice(cited);
+    }
+}
+
+/// Which object a record is about, seen from the latest one with its name.
+enum Relation {
+    Same,
+    Successor,
+    /// A removed one.
+    Past,
+    Unclear,
+}
+
+fn relation(life: &Life, observation: &Observation) -> Relation {
+    let (body, is_revision) = (&observation.body, observation.body.role() == Role::Revision);
+    let is_named_only = life.uid.is_empty() || body.uid.is_empty();
+    match (is_same_uid(&life.uid, &body.uid), life.removed.is_some()) {
+        (true, false) => Relation::Same,
+        (true, true) if !is_named_only => Relation::Past,
+        (true, true) if is_revision && body.created.is_some() && body.created <= life.created => Relation::Past,
+        (true, true) => {
+            if declares(observation) {
+                Relation::Successor
+            } else {
+                Relation::Past
+            }
+        }
+        (false, _) if is_revision => {
+            if is_older(life, observation) {
+                Relation::Past
+            } else {
+                Relation::Successor
+            }
+        }
+        (false, is_removed) => {
+            if is_removed || declares(observation) {
+                Relation::Successor
+            } else {
+                Relation::Unclear
+            }
+        }
+    }
+}
+
+fn is_older(life: &Life, observation: &Observation) -> bool {
+    match (observation.body.created.zip(life.created), observation.body.version().zip(life.version)) {
+        (Some((theirs, ours)), _) if theirs != ours => theirs < ours,
+        (_, versions) => versions.is_some_and(|(theirs, ours)| theirs < ours),
+    }
+}
+
+/// Returns whether the revision was news.
+fn revise(life: &mut Life, observation: &Observation, listener: &mut Listener) -> bool {
+    let Observation { body, time, entry } = observation;
+    let is_deleted = body.watch_type() == WatchType::Deleted;
+    if life.version.is_some_and(|ours| body.version().map_or(is_deleted, |theirs| theirs <= ours)) {
+        // A removal can carry the version of the revision before it, or none.
+        if let Some(removal) = observation.facts().find(|fact| fact.is_removal()) {
+            life.removed = Some(*time);
+            tell(listener, observation, life, &removal, None);
+            return true;
+        }
+        life.seen = if body.inferred { life.seen } else { *time };
+        return false;
+    }
+    let capacity = life.stated.len();
+    let before = std::mem::replace(&mut life.stated, Vec::with_capacity(capacity));
+    for fact in observation.facts() {
+        if let Some(known) = before.iter().find(|known| known.fact == fact) {
+            life.stated.push(Cited { fact, seq: known.seq });
+            continue;
+        }
+        let cited = Cited { fact, seq: entry.seq };
+        life.gathered.sandbox.add(&cited);
+        life.removed = life.removed.or(cited.fact.is_removal().then_some(*time));
+        life.stated.push(cited);
+        if let (Some(_), Some(Cited { fact, .. })) = (&listener, life.stated.last()) {
+            let previous = before.iter().find(|known| Slot::of(&known.fact) == Slot::of(fact));
+            tell(listener, observation, life, fact, previous.map(|known| &known.fact));
+        }
+    }
+    (life.created, life.version, life.seen) = (body.created.or(life.created), body.version().or(life.version), *time);
+    life.revision = Some(Revision { seq: entry.seq, time: *time, inferred: body.inferred });
+    true
+}
+
+fn amend(life: &mut Life, observation: &Observation, listener: &mut Listener) {
+    life.seen = observation.time;
+    for fact in observation.facts() {
+        let previous = life.get(Slot::of(&fact)).map(|known| known.fact.clone());
+        if life.removed.is_none() && life.amend(Cited { fact: fact.clone(), seq: observation.entry.seq }) {
+            life.removed = fact.is_removal().then_some(observation.time);
+            tell(listener, observation, life, &fact, previous.as_ref());
+        }
+    }
+}
+
+fn tell(listener: &mut Listener, observation: &Observation, life: &Life, fact: &Fact, previous: Option<&Fact>) {
+    if let Some(listener) = listener {
+        let inferred = observation.body.inferred;
+        listener(Change { observation, uid: &life.uid, metadata: life.metadata(), fact, previous, inferred });
+    }
+}

@@ -1,0 +1,333 @@
+//! The writing side: commits, seals and checkpoints, each published as a new snapshot.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use rayon::prelude::*;
+
+use crate::checkpoint::{self, Checkpoint, CheckpointBuilder};
+use crate::disk::{Disk, Folder, WriterLock};
+use crate::error::{During, Error, Result};
+use crate::memtable::{Extent, Memtable};
+use crate::record::{KeyRange, RECORD_BYTES_MAX, Record, Window};
+use crate::recover::{LOG_FOLDER, Recovered, recover, segment_path, wal_path};
+use crate::snapshot::Snapshot;
+use crate::summary::{Origin, Summary};
+use crate::table::{Files, Table, TableBuilder};
+use crate::verify::{self, Verification};
+use crate::wal::WalWriter;
+use crate::{catalog, identity};
+
+/// Long enough for a reader's glance at the lock, and for a killed process to be reaped.
+const LOCK_PATIENCE: Duration = Duration::from_millis(500);
+/// Keeps every frame of the write-ahead file within what a reader will unpack.
+const COMMIT_BYTES_MAX: usize = 2 * RECORD_BYTES_MAX;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The size of a block before compression.
+    pub block_bytes: usize,
+    /// Stamped on each segment, so that old bodies can be told from new ones.
+    pub body_version: u32,
+    /// Checkpoints of any other version are dropped.
+    pub state_version: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub seq: u64,
+    /// False if an identical record was already there; `seq` is then that record's.
+    pub is_new: bool,
+}
+
+pub struct Log {
+    files: Arc<Files>,
+    options: Options,
+    store_id: u64,
+    current: RwLock<Arc<Snapshot>>,
+    writing: Option<Writing>,
+}
+
+struct Writing {
+    key: [u8; 16],
+    /// Taken before `appender`, and held through a seal while commits go on.
+    sealing: Mutex<()>,
+    appender: Mutex<Appender>,
+    _lock: Option<WriterLock>,
+}
+
+#[derive(Default)]
+struct Appender {
+    /// Belongs to the last unsealed memtable.
+    wal: Option<WalWriter>,
+    /// Files that may hold numbers which were never acknowledged, or data that only seems durable.
+    /// After a failed fsync the system can show bytes that the disk does not have, so such a file
+    /// is never trusted again: what it acknowledged is sealed afresh, and it is removed.
+    doubtful: Vec<String>,
+}
+
+impl Log {
+    /// Takes no lock, and sees the log as it is now.
+    pub fn open_for_reading(disk: Arc<dyn Disk>, options: Options) -> Result<Self> {
+        let store_id = identity::read_id(&*disk)?;
+        let files = Files::new(disk);
+        let snapshot = recover(&files, store_id, options.state_version)?.snapshot;
+        Ok(Self { files, options, store_id, current: RwLock::new(snapshot.into()), writing: None })
+    }
+
+    /// Creates the store if there is none.
+    pub fn open_for_writing(disk: Arc<dyn Disk>, options: Options) -> Result<Self> {
+        match identity::read_id(&*disk) {
+            Err(Error::NoStore) => disk.create_folder("").during("create", "the store")?,
+            other => drop(other?),
+        }
+        let lock = disk.location().map(|path| lock(&Folder::new(path))).transpose()?;
+        let store_id = identity::read_or_create_id(&*disk)?;
+        let key = identity::read_or_create_key(&*disk)?;
+        disk.create_folder(LOG_FOLDER).during("create", LOG_FOLDER)?;
+        // A killed process can leave names that are visible and not yet durable.
+        for folder in ["", LOG_FOLDER] {
+            disk.sync_folder(folder).during("sync", "the store")?;
+        }
+        let files = Files::new(disk);
+        let Recovered { snapshot, litter } = recover(&files, store_id, options.state_version)?;
+        for path in litter {
+            files
+                .disk
+                .remove_if_present(&path)
+                .or_else(|error| if path.starts_with(LOG_FOLDER) { Err(error) } else { Ok(()) })?;
+        }
+        let doubtful = snapshot.unsealed.iter().map(|(memtable, _)| memtable.path.clone()).collect();
+        let appender = Mutex::new(Appender { wal: None, doubtful });
+        let writing = Some(Writing { key, sealing: Mutex::new(()), appender, _lock: lock });
+        Ok(Self { files, options, store_id, current: RwLock::new(snapshot.into()), writing })
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.current.read().clone()
+    }
+
+    pub fn store_id(&self) -> u64 {
+        self.store_id
+    }
+
+    /// Random bytes that belong to this store alone.
+    pub fn secret_key(&self) -> Result<[u8; 16]> {
+        Ok(self.writing()?.key)
+    }
+
+    pub fn verify(&self) -> Result<Verification> {
+        verify::verify(&self.files, &self.snapshot(), self.store_id)
+    }
+
+    /// Commits to the write-ahead file, and returns once every record is durable.
+    pub fn append(&self, records: Vec<Record>) -> Result<Vec<Appended>> {
+        let mut appender = self.sound_appender()?;
+        let (appended, fresh) = number(&self.snapshot(), records)?;
+        let mut bytes = 0;
+        let commits = fresh.chunk_by(|record, _| {
+            bytes = if bytes + record.size() < COMMIT_BYTES_MAX { bytes + record.size() + 1 } else { 0 };
+            bytes > 0
+        });
+        for commit in commits {
+            self.commit(&mut appender, commit)?;
+        }
+        Ok(appended)
+    }
+
+    /// Writes the records as one segment of their own, and returns once it is durable.
+    pub fn append_segment(&self, records: Vec<Record>) -> Result<Vec<Appended>> {
+        let mut appender = self.sound_appender()?;
+        let (appended, fresh) = number(&self.snapshot(), records)?;
+        let Some((first, last)) = fresh.first().zip(fresh.last()) else { return Ok(appended) };
+        let (first_seq, last_seq) = (first.entry.seq, last.entry.seq);
+        appender.wal = None;
+        let segment = self
+            .write_segment(&fresh, first_seq, last_seq, |summary| summary.set_origin(Origin::Imported))
+            .inspect_err(|_| appender.doubtful.push(segment_path(first_seq, last_seq)))?;
+        self.publish(|snapshot| {
+            Arc::make_mut(&mut snapshot.segments).push(segment);
+            snapshot.last_seq = last_seq;
+        });
+        Ok(appended)
+    }
+
+    /// Turns everything committed so far into segments. Commits go on meanwhile.
+    pub fn seal(&self) -> Result<()> {
+        let writing = self.writing()?;
+        let _sealing = writing.sealing.lock();
+        let (snapshot, doubtful) = {
+            let mut appender = writing.appender.lock();
+            appender.wal = None;
+            (self.snapshot(), appender.doubtful.clone())
+        };
+        for (memtable, extent) in &snapshot.unsealed {
+            let segment = self.write_memtable(memtable, extent)?;
+            self.publish(|snapshot| {
+                snapshot.unsealed.retain(|(other, _)| !Arc::ptr_eq(other, memtable));
+                let segments = Arc::make_mut(&mut snapshot.segments);
+                segments.extend(segment);
+                segments.sort_by_key(|segment| segment.summary.first_seq);
+            });
+            self.files.disk.remove_if_present(&memtable.path)?;
+        }
+        if !doubtful.is_empty() {
+            doubtful.iter().try_for_each(|path| self.files.disk.remove_if_present(path))?;
+            self.files.disk.sync_folder(LOG_FOLDER).during("sync", LOG_FOLDER)?;
+            writing.appender.lock().doubtful.clear();
+        }
+        Ok(())
+    }
+
+    pub fn update_catalog(&self) {
+        catalog::store(&*self.files.disk, &self.snapshot().segments);
+    }
+
+    pub fn start_checkpoint(&self, time: i64, seq: u64) -> CheckpointBuilder {
+        CheckpointBuilder::new(time, seq, self.options.block_bytes)
+    }
+
+    /// Replaces any checkpoint of the same time.
+    pub fn add_checkpoint(&self, builder: CheckpointBuilder) -> Result<()> {
+        self.writing()?;
+        self.files.disk.create_folder(checkpoint::FOLDER).during("create", checkpoint::FOLDER)?;
+        let added = Arc::new(builder.write(&self.files, self.options.state_version)?);
+        self.publish(|snapshot| {
+            let checkpoints = Arc::make_mut(&mut snapshot.checkpoints);
+            checkpoints.retain(|other| other.path != added.path);
+            checkpoints.push(added.clone());
+            checkpoints.sort_by_key(|checkpoint| (checkpoint.time, checkpoint.seq));
+        });
+        self.remove_checkpoints(|other| other.time == added.time && other.seq != added.seq)
+    }
+
+    pub fn remove_checkpoints(&self, unwanted: impl Fn(&Checkpoint) -> bool) -> Result<()> {
+        self.writing()?;
+        for checkpoint in self.snapshot().checkpoints.iter().filter(|checkpoint| unwanted(checkpoint)) {
+            self.publish(|snapshot| Arc::make_mut(&mut snapshot.checkpoints).retain(|it| !Arc::ptr_eq(it, checkpoint)));
+            self.files.disk.remove_if_present(&checkpoint.path)?;
+        }
+        Ok(())
+    }
+
+    fn writing(&self) -> Result<&Writing> {
+        self.writing.as_ref().ok_or(Error::ReadOnly)
+    }
+
+    fn sound_appender(&self) -> Result<MutexGuard<'_, Appender>> {
+        loop {
+            let appender = self.writing()?.appender.lock();
+            if appender.doubtful.is_empty() {
+                return Ok(appender);
+            }
+            drop(appender);
+            self.seal()?;
+        }
+    }
+
+    fn commit(&self, appender: &mut Appender, records: &[Record]) -> Result<()> {
+        let (first_seq, body_version) = (records[0].entry.seq, self.options.body_version);
+        let (memtable, mut extent) = match self.snapshot().unsealed.last().filter(|_| appender.wal.is_some()) {
+            Some(open) => open.clone(),
+            None => (Memtable::new(wal_path(first_seq), first_seq, body_version, Vec::new()).into(), Extent::default()),
+        };
+        let create = || WalWriter::create(&*self.files.disk, LOG_FOLDER, &memtable.path, self.store_id, body_version);
+        let written = appender.wal.take().map_or_else(create, Ok).and_then(|mut wal| {
+            wal.commit(&records.iter().collect::<Vec<_>>())?;
+            Ok(wal)
+        });
+        appender.wal = Some(written.inspect_err(|_| appender.doubtful.push(memtable.path.clone()))?);
+        memtable.extend(records.iter().cloned(), &mut extent);
+        self.publish(|snapshot| {
+            snapshot.last_seq = extent.last_seq;
+            snapshot.unsealed.pop_if(|(other, _)| Arc::ptr_eq(other, &memtable));
+            snapshot.unsealed.push((memtable, extent));
+        });
+        Ok(())
+    }
+
+    fn write_memtable(&self, memtable: &Memtable, extent: &Extent) -> Result<Option<Arc<Table>>> {
+        if extent.last_seq < memtable.first_seq {
+            return Ok(None);
+        }
+        let records = memtable.records(memtable.first_seq, extent.last_seq);
+        let describe = |summary: &mut Summary| {
+            summary.losses = memtable.losses.clone();
+            summary.body_version = memtable.body_version;
+        };
+        self.write_segment(&records, memtable.first_seq, extent.last_seq, describe).map(Some)
+    }
+
+    fn write_segment(
+        &self,
+        records: &[Record],
+        first_seq: u64,
+        last_seq: u64,
+        describe: impl FnOnce(&mut Summary),
+    ) -> Result<Arc<Table>> {
+        let mut sorted: Vec<_> = records.iter().collect();
+        sorted.par_sort_unstable_by(|a, b| a.entry.position().cmp(&b.entry.position()));
+        let mut summary = Summary::of(&sorted);
+        (summary.first_seq, summary.last_seq, summary.body_version) = (first_seq, last_seq, self.options.body_version);
+        describe(&mut summary);
+        let mut builder = TableBuilder::new(self.options.block_bytes);
+        builder.extend(&sorted);
+        builder.write(&self.files, segment_path(first_seq, last_seq), summary).map(Arc::new)
+    }
+
+    fn publish(&self, change: impl FnOnce(&mut Snapshot)) {
+        change(Arc::make_mut(&mut self.current.write()));
+    }
+}
+
+fn lock(folder: &Folder) -> Result<WriterLock> {
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    loop {
+        match folder.try_lock() {
+            Err(Error::Held) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(10)),
+            other => return other,
+        }
+    }
+}
+
+/// Gives each record its number, and returns those that the log does not have yet.
+fn number(snapshot: &Snapshot, records: Vec<Record>) -> Result<(Vec<Appended>, Vec<Record>)> {
+    if let Some(record) = records.iter().find(|record| record.size() > RECORD_BYTES_MAX) {
+        return Err(Error::RecordTooLarge(record.size()));
+    }
+    #[derive(Clone, Copy)]
+    enum Twin {
+        Stored(u64),
+        Earlier(usize),
+    }
+    let mut order: Vec<usize> = (0..records.len()).collect();
+    let identity = |at: usize| records[at].entry.identity();
+    order.par_sort_unstable_by(|&a, &b| identity(a).cmp(&identity(b)).then(a.cmp(&b)));
+    let mut twins = vec![None; records.len()];
+    let mut reader = snapshot.reader();
+    for same_key in order.chunk_by(|&a, &b| identity(a).0 == identity(b).0) {
+        let (first, last) = (identity(same_key[0]), identity(same_key[same_key.len() - 1]));
+        let mut stored = reader.scan(&KeyRange::only(first.0), Window::between(first.1, last.1))?;
+        stored.sort_unstable_by(|a, b| a.identity().cmp(&b.identity()));
+        for same in same_key.chunk_by(|&a, &b| identity(a) == identity(b)) {
+            let found = stored.binary_search_by(|entry| entry.identity().cmp(&identity(same[0])));
+            twins[same[0]] = found.ok().map(|at| Twin::Stored(stored[at].seq));
+            same[1..].iter().for_each(|&at| twins[at] = Some(Twin::Earlier(same[0])));
+        }
+    }
+    let (mut appended, mut fresh) = (Vec::<Appended>::new(), Vec::new());
+    for (mut record, twin) in records.into_iter().zip(twins) {
+        appended.push(match twin {
+            Some(Twin::Stored(seq)) => Appended { seq, is_new: false },
+            Some(Twin::Earlier(at)) => Appended { seq: appended[at].seq, is_new: false },
+            None => {
+                let seq = snapshot.last_seq + 1 + fresh.len() as u64;
+                record.entry.seq = seq;
+                fresh.push(record);
+                Appended { seq, is_new: true }
+            }
+        });
+    }
+    Ok((appended, fresh))
+}

@@ -1,0 +1,149 @@
+//! Finds out what a store holds from its files, without changing any record.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::checkpoint::{self, Checkpoint};
+use crate::disk::TEMPORARY;
+use crate::error::{During, Result};
+use crate::memtable::{Extent, Memtable};
+use crate::snapshot::Snapshot;
+use crate::summary::Loss;
+use crate::table::{Files, Table};
+use crate::{catalog, wal};
+
+pub(crate) const LOG_FOLDER: &str = "log";
+/// Below this, reading each segment's own summary is quicker than opening sled.
+const SEGMENTS_WORTH_A_CATALOG: usize = 256;
+
+pub(crate) fn segment_path(first_seq: u64, last_seq: u64) -> String {
+    format!("{LOG_FOLDER}/{first_seq:012}-{last_seq:012}.seg")
+}
+
+pub(crate) fn wal_path(first_seq: u64) -> String {
+    format!("{LOG_FOLDER}/{first_seq:012}.wal")
+}
+
+pub(crate) enum LogFile {
+    Segment { first_seq: u64, last_seq: u64 },
+    Wal { first_seq: u64 },
+}
+
+impl LogFile {
+    pub fn named(path: &str) -> Option<Self> {
+        let (stem, extension) = path.strip_prefix(LOG_FOLDER)?.strip_prefix('/')?.split_once('.')?;
+        let number = |digits: &str| digits.parse().ok().filter(|seq| (1..1 << 62).contains(seq));
+        match (stem.split_once('-'), extension) {
+            (Some((first, last)), "seg") => Some(Self::Segment { first_seq: number(first)?, last_seq: number(last)? }),
+            (None, "wal") => Some(Self::Wal { first_seq: number(stem)? }),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) struct Recovered {
+    pub snapshot: Snapshot,
+    /// Files that hold nothing of value: half written, already sealed, or outdated.
+    pub litter: Vec<String>,
+}
+
+pub(crate) fn recover(files: &Arc<Files>, store_id: u64, state_version: u32) -> Result<Recovered> {
+    loop {
+        let listing = files.disk.list(LOG_FOLDER).during("list", LOG_FOLDER)?;
+        let recovered = read_log(files, &listing, store_id);
+        // A reader takes no lock, so a writer may have sealed a file between the listing and the read.
+        let again = files.disk.list(LOG_FOLDER).during("list", LOG_FOLDER)?;
+        if !log_names(&listing).eq(log_names(&again)) {
+            continue;
+        }
+        let Recovered { mut snapshot, mut litter } = recovered?;
+        let mut checkpoints = Vec::new();
+        for (path, size) in files.disk.list(checkpoint::FOLDER).unwrap_or_default() {
+            match Checkpoint::named(files, &path, size, state_version).filter(|it| it.seq <= snapshot.last_seq) {
+                Some(checkpoint) => checkpoints.push(Arc::new(checkpoint)),
+                None => litter.push(path),
+            }
+        }
+        checkpoints.sort_by_key(|checkpoint| (checkpoint.time, checkpoint.seq));
+        snapshot.checkpoints = checkpoints.into();
+        return Ok(Recovered { snapshot, litter });
+    }
+}
+
+fn log_names(listing: &[(String, u64)]) -> impl Iterator<Item = &String> {
+    listing.iter().map(|(path, _)| path).filter(|path| LogFile::named(path).is_some())
+}
+
+fn read_log(files: &Arc<Files>, listing: &[(String, u64)], store_id: u64) -> Result<Recovered> {
+    let use_catalog = listing.len() >= SEGMENTS_WORTH_A_CATALOG;
+    let mut cataloged = if use_catalog { catalog::load(&*files.disk) } else { HashMap::new() };
+    let (mut segments, mut unsealed, mut litter) = (Vec::new(), Vec::new(), Vec::new());
+    let mut chain = Chain::default();
+    // The listing is in order of first number, and a segment comes before the file it was sealed from.
+    for (path, size) in listing {
+        match LogFile::named(path) {
+            Some(LogFile::Segment { first_seq, last_seq }) => {
+                let table = match cataloged.remove(&catalog::key(path, *size)) {
+                    Some(summary) => Some(Table::new(files, path.clone(), *size, summary)),
+                    None => Table::open(files, path, *size)?,
+                };
+                match table.filter(|it| (it.summary.first_seq, it.summary.last_seq) == (first_seq, last_seq)) {
+                    Some(table) => {
+                        chain.link(first_seq, last_seq, table.summary.span());
+                        segments.push(Arc::new(table));
+                    }
+                    None => chain.lose(last_seq),
+                }
+            }
+            Some(LogFile::Wal { first_seq }) if first_seq > chain.last_seq => {
+                let bytes = files.disk.read(path, 0, *size as usize).during("read", path)?;
+                let wal = wal::parse(&bytes, path, first_seq, store_id);
+                let memtable = Memtable::new(path.clone(), first_seq, wal.body_version, wal.losses);
+                let mut extent = Extent { last_seq: wal.next_seq - 1, ..Extent::default() };
+                memtable.extend(wal.records, &mut extent);
+                chain.link(first_seq, extent.last_seq, extent.span);
+                unsealed.push((Arc::new(memtable), extent));
+            }
+            Some(LogFile::Wal { .. }) => litter.push(path.clone()),
+            None => litter.extend(path.ends_with(TEMPORARY).then(|| path.clone())),
+        }
+    }
+    let (last_seq, missing) = (chain.last_seq, chain.missing.into());
+    Ok(Recovered {
+        snapshot: Snapshot { segments: segments.into(), unsealed, missing, last_seq, ..Snapshot::default() },
+        litter,
+    })
+}
+
+/// Follows the sequence numbers from file to file. Where they jump, a file is missing, and its
+/// neighbours give the best guess at its span.
+#[derive(Default)]
+struct Chain {
+    last_seq: u64,
+    last_time: Option<i64>,
+    missing: Vec<Loss>,
+}
+
+impl Chain {
+    fn link(&mut self, first_seq: u64, last_seq: u64, span: Option<(i64, i64)>) {
+        self.lose(first_seq - 1);
+        self.last_seq = self.last_seq.max(last_seq);
+        let Some((first_time, last_time)) = span else { return };
+        for loss in self.missing.iter_mut().filter(|loss| loss.last_time == i64::MAX) {
+            (loss.first_time, loss.last_time) = (loss.first_time.min(first_time), loss.first_time.max(first_time));
+        }
+        self.last_time = Some(last_time);
+    }
+
+    fn lose(&mut self, last_seq: u64) {
+        if last_seq > self.last_seq {
+            self.missing.push(Loss {
+                file: segment_path(self.last_seq + 1, last_seq),
+                first_time: self.last_time.unwrap_or(i64::MIN),
+                last_time: i64::MAX,
+                records: last_seq - self.last_seq,
+            });
+            self.last_seq = last_seq;
+        }
+    }
+}

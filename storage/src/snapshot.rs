@@ -1,0 +1,138 @@
+//! The log as it stood at one commit. Later commits, seals and checkpoints do not change it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::checkpoint::Checkpoint;
+use crate::error::Result;
+use crate::memtable::{Extent, Memtable};
+use crate::reader::Reader;
+use crate::record::{Entry, KeyRange, PINNED_PREFIX, Window};
+use crate::summary::{Loss, Summary};
+use crate::table::Table;
+
+/// About as many keys as a block holds.
+const UNSEALED_KEYS_PER_BLOCK: usize = 128;
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub(crate) segments: Arc<Vec<Arc<Table>>>,
+    pub(crate) unsealed: Vec<(Arc<Memtable>, Extent)>,
+    /// In order of time.
+    pub(crate) checkpoints: Arc<Vec<Arc<Checkpoint>>>,
+    /// Whole files that are gone or unreadable.
+    pub(crate) missing: Arc<Vec<Loss>>,
+    pub(crate) last_seq: u64,
+}
+
+impl Snapshot {
+    pub fn reader(&self) -> Reader<'_> {
+        Reader::new(self)
+    }
+
+    pub fn last_seq(&self) -> u64 {
+        self.last_seq
+    }
+
+    /// The earliest and the latest time of any record.
+    pub fn span(&self) -> Option<(i64, i64)> {
+        let spans = self.summaries().map(Summary::span).chain(self.unsealed.iter().map(|(_, extent)| extent.span));
+        spans.flatten().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    pub fn summaries(&self) -> impl Iterator<Item = &Summary> {
+        self.segments.iter().map(|segment| &segment.summary)
+    }
+
+    /// How many records each family of keys has.
+    pub fn families(&self) -> BTreeMap<&str, u64> {
+        let counts = self.summaries().map(|summary| &summary.families);
+        let mut families = BTreeMap::new();
+        for (family, count) in counts.chain(self.unsealed.iter().map(|(_, extent)| &extent.families)).flatten() {
+            *families.entry(family.as_str()).or_default() += count;
+        }
+        families
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.size).sum()
+    }
+
+    pub fn checkpoint_bytes(&self) -> u64 {
+        self.checkpoints.iter().map(|checkpoint| checkpoint.size).sum()
+    }
+
+    /// The memory that records take until they are sealed.
+    pub fn unsealed_bytes(&self) -> u64 {
+        self.unsealed.iter().map(|(_, extent)| extent.bytes).sum()
+    }
+
+    /// In order of time, damaged ones included.
+    pub fn checkpoints(&self) -> &[Arc<Checkpoint>] {
+        &self.checkpoints
+    }
+
+    /// The latest usable checkpoint at or before a time.
+    pub fn checkpoint_at(&self, time: i64) -> Option<&Arc<Checkpoint>> {
+        let after = self.checkpoints.partition_point(|checkpoint| checkpoint.time <= time);
+        self.checkpoints[..after].iter().rfind(|checkpoint| checkpoint.table().is_ok() && !checkpoint.is_damaged())
+    }
+
+    /// The losses that are known without reading any block.
+    pub fn losses(&self) -> impl Iterator<Item = &Loss> {
+        let sealed = self.summaries().flat_map(|summary| &summary.losses);
+        self.missing.iter().chain(sealed).chain(self.unsealed.iter().flat_map(|(memtable, _)| &memtable.losses))
+    }
+
+    /// The newest record of each pinned key, in order of key.
+    pub fn pinned(&self) -> Vec<Entry> {
+        let mut entries: Vec<_> = self.summaries().flat_map(Summary::pinned).collect();
+        for (memtable, extent) in &self.unsealed {
+            memtable.scan(&KeyRange::prefix(&[PINNED_PREFIX]), |entry| entry.seq <= extent.last_seq, &mut entries);
+        }
+        entries.sort_by(|a, b| a.key.cmp(&b.key).then((b.time, b.seq).cmp(&(a.time, a.seq))));
+        entries.dedup_by(|older, newer| older.key == newer.key);
+        entries
+    }
+
+    /// Ascending times in a window, each with about how many sealed records lead up to it.
+    pub fn density(&self, window: Window) -> Vec<(i64, u64)> {
+        let mut times = Vec::new();
+        for segment in self.segments.iter().filter(|segment| segment.may_touch(window)) {
+            let inside = |(time, _): &(i64, u64)| window.may_touch(*time, *time, segment.summary.first_seq);
+            times.extend(segment.summary.weighted_times().filter(inside));
+        }
+        times.sort_unstable();
+        times
+    }
+
+    /// Cuts a range into pieces of about `blocks` blocks each, which can be read apart.
+    pub fn split(
+        &self,
+        range: &KeyRange,
+        window: Window,
+        checkpoint: Option<&Checkpoint>,
+        blocks: usize,
+    ) -> Result<Vec<KeyRange>> {
+        let segments = self.segments.iter().filter(|segment| segment.may_touch(window));
+        let tables = segments.map(|segment| (&**segment, window));
+        let tables: Vec<_> = tables.chain(checkpoint.and_then(|it| Some((it.table().ok()?, Window::ALL)))).collect();
+        let mut keys: Vec<Bytes> = Vec::new();
+        for (table, window) in &tables {
+            if let Some(opened) = table.index()? {
+                keys.extend(opened.index.select(range, *window).map(|(_, block)| block.first_key.clone()));
+            }
+        }
+        for (memtable, _) in &self.unsealed {
+            keys.extend(memtable.sample_keys(range, UNSEALED_KEYS_PER_BLOCK));
+        }
+        keys.retain(|key| *key > range.start);
+        keys.sort_unstable();
+        keys.dedup();
+        // Each cut makes every table unpack one block twice.
+        let step = blocks.max(4 * tables.len());
+        Ok(range.cut_at(keys.into_iter().step_by(step).skip(1).collect()))
+    }
+}

@@ -1,0 +1,112 @@
+//! What a segment says about itself. These messages are part of the format: add fields, change none.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use crate::record::{Entry, Record};
+
+/// Enough to place a checkpoint within a few percent of a segment.
+const QUANTILES: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Origin {
+    /// Sealed from the write-ahead file.
+    Live = 0,
+    /// Written whole.
+    Imported = 1,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Summary {
+    #[prost(uint64, tag = "1")]
+    pub first_seq: u64,
+    #[prost(uint64, tag = "2")]
+    pub last_seq: u64,
+    #[prost(uint64, tag = "3")]
+    pub records: u64,
+    /// Ascending, from the earliest time to the latest, with equally many records between neighbours.
+    #[prost(sint64, repeated, tag = "4")]
+    pub times: Vec<i64>,
+    #[prost(enumeration = "Origin", tag = "5")]
+    pub origin: i32,
+    /// The version of the code that made the bodies, as its caller named it.
+    #[prost(uint32, tag = "6")]
+    pub body_version: u32,
+    /// How many records each family of keys has.
+    #[prost(btree_map = "string, uint64", tag = "7")]
+    pub families: BTreeMap<String, u64>,
+    #[prost(message, repeated, tag = "8")]
+    pinned: Vec<Pinned>,
+    /// What was already lost when the file was written.
+    #[prost(message, repeated, tag = "9")]
+    pub losses: Vec<Loss>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Pinned {
+    #[prost(bytes = "bytes", tag = "1")]
+    key: Bytes,
+    #[prost(sint64, tag = "2")]
+    time: i64,
+    #[prost(uint64, tag = "3")]
+    seq: u64,
+    #[prost(bytes = "bytes", tag = "4")]
+    body: Bytes,
+}
+
+/// Records that were acknowledged and can no longer be read.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
+pub struct Loss {
+    #[prost(string, tag = "1")]
+    pub file: String,
+    /// The span that the records lay in. An unknown end is the lowest or highest value.
+    #[prost(sint64, tag = "2")]
+    pub first_time: i64,
+    #[prost(sint64, tag = "3")]
+    pub last_time: i64,
+    #[prost(uint64, tag = "4")]
+    pub records: u64,
+}
+
+impl Summary {
+    /// Describes records that are sorted by key. The caller fills in the rest.
+    pub(crate) fn of(sorted: &[&Record]) -> Self {
+        let mut times: Vec<i64> = sorted.iter().map(|record| record.entry.time).collect();
+        times.sort_unstable();
+        if times.len() > QUANTILES {
+            times = (0..=QUANTILES).map(|step| times[step * (times.len() - 1) / QUANTILES]).collect();
+        }
+        let families = sorted
+            .chunk_by(|a, b| a.entry.family() == b.entry.family())
+            .map(|run| (String::from_utf8_lossy(run[0].entry.family()).into_owned(), run.len() as u64))
+            .collect();
+        let pinned = sorted
+            .chunk_by(|a, b| a.entry.key == b.entry.key)
+            .filter_map(|run| run.last().map(|newest| &newest.entry))
+            .filter(|entry| entry.is_pinned())
+            .map(|entry| Pinned {
+                key: Bytes::copy_from_slice(&entry.key),
+                time: entry.time,
+                seq: entry.seq,
+                body: Bytes::copy_from_slice(&entry.body),
+            })
+            .collect();
+        Self { records: sorted.len() as u64, times, families, pinned, ..Self::default() }
+    }
+
+    /// The earliest and the latest time, if there is any record.
+    pub fn span(&self) -> Option<(i64, i64)> {
+        Some((*self.times.first()?, *self.times.last()?))
+    }
+
+    pub(crate) fn pinned(&self) -> impl Iterator<Item = Entry> {
+        self.pinned.iter().cloned().map(|Pinned { key, time, seq, body }| Entry { key, time, seq, body })
+    }
+
+    /// Times, each with about how many records lead up to it.
+    pub(crate) fn weighted_times(&self) -> impl Iterator<Item = (i64, u64)> {
+        let weight = self.records.saturating_sub(1).div_ceil(self.times.len().max(2) as u64 - 1);
+        self.times.iter().enumerate().map(move |(step, &time)| (time, if step == 0 { 1 } else { weight }))
+    }
+}

@@ -1,0 +1,299 @@
+//! An immutable file of blocks sorted by key. Segments and checkpoints are both tables.
+//!
+//! ```text
+//! locator | summary | index | blocks ... | summary | index | locator
+//! ```
+//!
+//! The description stands at both ends, so that no single flaw costs more than one block.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::{Arc, Weak};
+
+use bytes::{Buf, BufMut, Bytes};
+use parking_lot::Mutex;
+use prost::Message;
+use rayon::prelude::*;
+
+use crate::block::{self, Block};
+use crate::disk::Disk;
+use crate::error::{During, Result};
+use crate::record::{KeyRange, Record, Window};
+use crate::summary::{Loss, Summary};
+
+const MAGIC: &[u8; 8] = b"KTWTABLE";
+const LOCATOR_BYTES: u64 = 28;
+/// About 100 KB each for a full segment.
+const CACHED_INDEXES: usize = 128;
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Index {
+    #[prost(message, repeated, tag = "1")]
+    pub blocks: Vec<BlockInfo>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct BlockInfo {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub first_key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub last_key: Bytes,
+    #[prost(sint64, tag = "3")]
+    pub first_time: i64,
+    #[prost(sint64, tag = "4")]
+    pub last_time: i64,
+    #[prost(uint64, tag = "5")]
+    pub first_seq: u64,
+    #[prost(uint64, tag = "6")]
+    pub last_seq: u64,
+    #[prost(uint32, tag = "7")]
+    pub records: u32,
+    /// From the start of the first block.
+    #[prost(uint64, tag = "8")]
+    offset: u64,
+    #[prost(uint32, tag = "9")]
+    entries_bytes: u32,
+    #[prost(fixed32, tag = "10")]
+    entries_crc: u32,
+    #[prost(uint32, tag = "11")]
+    evidence_bytes: u32,
+    #[prost(fixed32, tag = "12")]
+    evidence_crc: u32,
+}
+
+impl Index {
+    /// The blocks, with their numbers, that may hold a record of the range and the window.
+    pub fn select<'a>(&'a self, range: &'a KeyRange, window: Window) -> impl Iterator<Item = (usize, &'a BlockInfo)> {
+        let first = self.blocks.partition_point(|block| block.last_key < range.start);
+        (first..)
+            .zip(&self.blocks[first..])
+            .take_while(|(_, block)| range.ends_after(&block.first_key))
+            .filter(move |(_, block)| window.may_touch(block.first_time, block.last_time, block.last_seq))
+    }
+}
+
+pub(crate) struct TableBuilder {
+    block_bytes: usize,
+    index: Index,
+    frames: Vec<Vec<u8>>,
+    offset: u64,
+}
+
+impl TableBuilder {
+    pub fn new(block_bytes: usize) -> Self {
+        Self { block_bytes, index: Index::default(), frames: Vec::new(), offset: 0 }
+    }
+
+    /// Adds records that are sorted, and that sort after those added before.
+    pub fn extend(&mut self, sorted: &[&Record]) {
+        let mut filled = 0;
+        let runs: Vec<_> = sorted
+            .chunk_by(|record, next| {
+                filled += record.size() + 1;
+                // A key's records resemble each other, so a block runs over to keep them together.
+                let limit = if record.entry.key == next.entry.key { 2 * self.block_bytes } else { self.block_bytes };
+                let stays = filled < limit && record.entry.family() == next.entry.family();
+                filled = if stays { filled } else { 0 };
+                stays
+            })
+            .collect();
+        let packed: Vec<_> = runs.par_iter().map(|run| block::pack(run)).collect();
+        for (run, packed) in runs.iter().zip(packed) {
+            let (times, seqs) = (run.iter().map(|r| r.entry.time), run.iter().map(|r| r.entry.seq));
+            self.index.blocks.push(BlockInfo {
+                first_key: Bytes::copy_from_slice(&run[0].entry.key),
+                last_key: Bytes::copy_from_slice(&run[run.len() - 1].entry.key),
+                first_time: times.clone().min().unwrap_or_default(),
+                last_time: times.max().unwrap_or_default(),
+                first_seq: seqs.clone().min().unwrap_or_default(),
+                last_seq: seqs.max().unwrap_or_default(),
+                records: run.len() as u32,
+                offset: self.offset,
+                entries_bytes: packed.entries.len() as u32,
+                entries_crc: crc32fast::hash(&packed.entries),
+                evidence_bytes: packed.evidence.len() as u32,
+                evidence_crc: crc32fast::hash(&packed.evidence),
+            });
+            self.offset += (packed.entries.len() + packed.evidence.len()) as u64;
+            self.frames.extend([packed.entries, packed.evidence]);
+        }
+    }
+
+    pub fn write(self, files: &Arc<Files>, path: String, summary: Summary) -> Result<Table> {
+        let described = [summary.encode_to_vec(), block::compress(&self.index.encode_to_vec(), &[])];
+        let mut locator = MAGIC.to_vec();
+        for part in &described {
+            locator.put_u32_le(part.len() as u32);
+            locator.put_u32_le(crc32fast::hash(part));
+        }
+        locator.put_u32_le(crc32fast::hash(&locator));
+        let described = described.concat();
+        let bytes = [&locator[..], &described, &self.frames.concat(), &described, &locator].concat();
+        files.disk.write_atomically(&path, &[&bytes])?;
+        Ok(Table::new(files, path, bytes.len() as u64, summary))
+    }
+}
+
+/// The disk, and the indexes read from it most recently.
+pub(crate) struct Files {
+    pub disk: Arc<dyn Disk>,
+    recent: Mutex<VecDeque<Arc<Opened>>>,
+}
+
+impl Files {
+    pub fn new(disk: Arc<dyn Disk>) -> Arc<Self> {
+        Arc::new(Self { disk, recent: Mutex::default() })
+    }
+
+    /// `None` if the file is gone or the bytes are not as written.
+    fn read_checked(&self, path: &str, offset: u64, len: u32, crc: u32) -> Result<Option<Vec<u8>>> {
+        let bytes = self.read(path, offset, len as usize)?;
+        Ok((bytes.len() == len as usize && crc32fast::hash(&bytes) == crc).then_some(bytes))
+    }
+
+    fn read(&self, path: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
+        match self.disk.read(path, offset, len) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            other => other.during("read", path),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum End {
+    Head,
+    Tail,
+}
+
+/// Where one copy of the description is.
+struct Locator {
+    summary: Part,
+    index: Part,
+    blocks_offset: u64,
+}
+
+struct Part {
+    offset: u64,
+    len: u32,
+    crc: u32,
+}
+
+impl Locator {
+    fn read(files: &Files, path: &str, size: u64, end: End) -> Result<Option<Self>> {
+        let offset = match end {
+            End::Head => 0,
+            End::Tail => size.saturating_sub(LOCATOR_BYTES),
+        };
+        Ok(Self::parse(&files.read(path, offset, LOCATOR_BYTES as usize)?, size, end))
+    }
+
+    fn parse(bytes: &[u8], size: u64, end: End) -> Option<Self> {
+        let (fields, crc) = bytes.split_last_chunk().filter(|_| bytes.len() == LOCATOR_BYTES as usize)?;
+        let mut rest = fields.strip_prefix(MAGIC).filter(|_| crc32fast::hash(fields) == u32::from_le_bytes(*crc))?;
+        let [summary_len, summary_crc, index_len, index_crc] = std::array::from_fn(|_| rest.get_u32_le());
+        let blocks_offset = LOCATOR_BYTES + u64::from(summary_len) + u64::from(index_len);
+        let tail_offset = size.checked_sub(blocks_offset)?;
+        let offset = match end {
+            End::Head => LOCATOR_BYTES,
+            End::Tail => tail_offset,
+        };
+        Some(Self {
+            summary: Part { offset, len: summary_len, crc: summary_crc },
+            index: Part { offset: offset + u64::from(summary_len), len: index_len, crc: index_crc },
+            blocks_offset,
+        })
+    }
+}
+
+pub(crate) struct Opened {
+    pub index: Index,
+    blocks_offset: u64,
+}
+
+/// Every read returns `None` where the file is damaged, and an error only where the disk refuses.
+pub(crate) struct Table {
+    files: Arc<Files>,
+    pub path: String,
+    pub size: u64,
+    pub summary: Summary,
+    opened: Mutex<Weak<Opened>>,
+}
+
+impl Table {
+    pub fn new(files: &Arc<Files>, path: String, size: u64, summary: Summary) -> Self {
+        Self { files: files.clone(), path, size, summary, opened: Mutex::default() }
+    }
+
+    pub fn open(files: &Arc<Files>, path: &str, size: u64) -> Result<Option<Self>> {
+        let summary = either_end(|end| read_summary(files, path, size, end))?;
+        Ok(summary.map(|summary| Self::new(files, path.to_owned(), size, summary)))
+    }
+
+    pub fn index(&self) -> Result<Option<Arc<Opened>>> {
+        let mut cached = self.opened.lock();
+        if let Some(opened) = cached.upgrade() {
+            return Ok(Some(opened));
+        }
+        let Some(opened) = either_end(|end| self.read_index(end))?.map(Arc::new) else { return Ok(None) };
+        *cached = Arc::downgrade(&opened);
+        let mut recent = self.files.recent.lock();
+        recent.truncate(CACHED_INDEXES - 1);
+        recent.push_front(opened.clone());
+        Ok(Some(opened))
+    }
+
+    fn read_index(&self, end: End) -> Result<Option<Opened>> {
+        let Some(Locator { index, blocks_offset, .. }) = Locator::read(&self.files, &self.path, self.size, end)? else {
+            return Ok(None);
+        };
+        let frame = self.files.read_checked(&self.path, index.offset, index.len, index.crc)?;
+        let index = frame.and_then(|frame| Index::decode(block::decompress(&frame, &[])?).ok());
+        Ok(index.map(|index| Opened { index, blocks_offset }))
+    }
+
+    pub fn is_described_at(&self, end: End) -> Result<bool> {
+        Ok(read_summary(&self.files, &self.path, self.size, end)?.is_some() && self.read_index(end)?.is_some())
+    }
+
+    pub fn block(&self, opened: &Opened, info: &BlockInfo) -> Result<Option<Block>> {
+        let frame =
+            self.frame(opened.blocks_offset.saturating_add(info.offset), info.entries_bytes, info.entries_crc)?;
+        Ok(frame.and_then(|frame| Block::unpack(&frame)))
+    }
+
+    pub fn evidence(&self, opened: &Opened, info: &BlockInfo, block: &Block) -> Result<Option<Vec<Bytes>>> {
+        let offset = opened.blocks_offset.saturating_add(info.offset).saturating_add(info.entries_bytes.into());
+        Ok(self.frame(offset, info.evidence_bytes, info.evidence_crc)?.and_then(|frame| block.unpack_evidence(&frame)))
+    }
+
+    fn frame(&self, offset: u64, len: u32, crc: u32) -> Result<Option<Vec<u8>>> {
+        if offset.saturating_add(len.into()) > self.size {
+            return Ok(None);
+        }
+        self.files.read_checked(&self.path, offset, len, crc)
+    }
+
+    pub fn may_touch(&self, window: Window) -> bool {
+        self.summary.span().is_some_and(|(first, last)| window.may_touch(first, last, self.summary.last_seq))
+    }
+
+    pub fn loss_of_block(&self, info: &BlockInfo) -> Loss {
+        let (first_time, last_time) = (info.first_time, info.last_time);
+        Loss { file: self.path.clone(), first_time, last_time, records: info.records.into() }
+    }
+
+    pub fn loss_of_all(&self) -> Loss {
+        let (first_time, last_time) = self.summary.span().unwrap_or_default();
+        Loss { file: self.path.clone(), first_time, last_time, records: self.summary.records }
+    }
+}
+
+fn read_summary(files: &Files, path: &str, size: u64, end: End) -> Result<Option<Summary>> {
+    let Some(Locator { summary, .. }) = Locator::read(files, path, size, end)? else { return Ok(None) };
+    let bytes = files.read_checked(path, summary.offset, summary.len, summary.crc)?;
+    Ok(bytes.and_then(|bytes| Summary::decode(Bytes::from(bytes)).ok()))
+}
+
+fn either_end<T>(read: impl Fn(End) -> Result<Option<T>>) -> Result<Option<T>> {
+    read(End::Head)?.map_or_else(|| read(End::Tail), |found| Ok(Some(found)))
+}

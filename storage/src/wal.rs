@@ -1,0 +1,161 @@
+//! The write-ahead file: one frame for each commit, and a receipt after it once it is synced.
+//!
+//! The receipt tells two cases apart that otherwise look the same. An unreadable last frame with no
+//! receipt was never acknowledged, and is cut. One with a receipt has rotted, and is a loss.
+
+use bytes::{Buf, BufMut};
+
+use crate::block::{self, Block};
+use crate::disk::{Disk, DiskFile};
+use crate::error::{During, Result};
+use crate::record::Record;
+use crate::summary::Loss;
+
+const MAGIC: &[u8; 4] = b"KTWL";
+const HEADER_BYTES: usize = 52;
+
+/// Stands before each commit's frames and, with no frames, as its receipt.
+#[derive(Clone, Copy)]
+struct Header {
+    first_seq: u64,
+    records: u32,
+    first_time: i64,
+    last_time: i64,
+    entries_bytes: u32,
+    evidence_bytes: u32,
+    frames_crc: u32,
+    body_version: u32,
+}
+
+impl Header {
+    fn encode(&self, store_id: u64) -> Vec<u8> {
+        let mut bytes = MAGIC.to_vec();
+        bytes.put_u64_le(self.first_seq);
+        bytes.put_u32_le(self.records);
+        bytes.put_i64_le(self.first_time);
+        bytes.put_i64_le(self.last_time);
+        for field in [self.entries_bytes, self.evidence_bytes, self.frames_crc, self.body_version] {
+            bytes.put_u32_le(field);
+        }
+        bytes.put_u32_le(salted_crc(store_id, &bytes));
+        bytes
+    }
+
+    fn decode(bytes: &[u8], store_id: u64) -> Option<Self> {
+        let (fields, crc) = bytes.get(..HEADER_BYTES)?.split_last_chunk()?;
+        let intact = salted_crc(store_id, fields) == u32::from_le_bytes(*crc);
+        let mut rest = fields.strip_prefix(MAGIC).filter(|_| intact)?;
+        Some(Self {
+            first_seq: rest.get_u64_le(),
+            records: rest.get_u32_le(),
+            first_time: rest.get_i64_le(),
+            last_time: rest.get_i64_le(),
+            entries_bytes: rest.get_u32_le(),
+            evidence_bytes: rest.get_u32_le(),
+            frames_crc: rest.get_u32_le(),
+            body_version: rest.get_u32_le(),
+        })
+    }
+
+    fn frames_bytes(&self) -> usize {
+        self.entries_bytes as usize + self.evidence_bytes as usize
+    }
+
+    fn unpack(&self, following: &[u8]) -> Option<Vec<Record>> {
+        let frames =
+            following.get(..self.frames_bytes()).filter(|frames| crc32fast::hash(frames) == self.frames_crc)?;
+        let (entries, evidence) = frames.split_at(self.entries_bytes as usize);
+        let block = Block::unpack(entries)?;
+        let evidence = block.unpack_evidence(evidence)?;
+        Some(block.entries.into_iter().zip(evidence).map(|(entry, evidence)| Record { entry, evidence }).collect())
+    }
+}
+
+/// The salt keeps a header that someone planted inside a record from being taken for a real one.
+fn salted_crc(store_id: u64, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&store_id.to_le_bytes());
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+pub(crate) struct WalWriter {
+    file: Box<dyn DiskFile>,
+    path: String,
+    store_id: u64,
+    body_version: u32,
+}
+
+impl WalWriter {
+    pub fn create(disk: &dyn Disk, folder: &str, path: &str, store_id: u64, body_version: u32) -> Result<Self> {
+        let file = disk.create(path).during("create", path)?;
+        disk.sync_folder(folder).during("sync", folder)?;
+        Ok(Self { file, path: path.to_owned(), store_id, body_version })
+    }
+
+    /// Returns once the records, which have consecutive numbers, are durable. After an error the
+    /// file's end is unknown and it must not be written again.
+    pub fn commit(&mut self, records: &[&Record]) -> Result<()> {
+        let packed = block::pack(records);
+        let frames = [&packed.entries[..], &packed.evidence].concat();
+        let times = records.iter().map(|record| record.entry.time);
+        let header = Header {
+            first_seq: records[0].entry.seq,
+            records: records.len() as u32,
+            first_time: times.clone().min().unwrap_or_default(),
+            last_time: times.max().unwrap_or_default(),
+            entries_bytes: packed.entries.len() as u32,
+            evidence_bytes: packed.evidence.len() as u32,
+            frames_crc: crc32fast::hash(&frames),
+            body_version: self.body_version,
+        };
+        self.file.append(&[header.encode(self.store_id), frames].concat()).during("write", &self.path)?;
+        self.file.sync().during("sync", &self.path)?;
+        let receipt = Header { entries_bytes: 0, evidence_bytes: 0, ..header };
+        self.file.append(&receipt.encode(self.store_id)).during("write", &self.path)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct WalContents {
+    pub records: Vec<Record>,
+    pub losses: Vec<Loss>,
+    pub next_seq: u64,
+    pub body_version: u32,
+    /// Bytes that belong to no commit or receipt, before the last intact one and after it.
+    pub flawed_bytes: u64,
+    pub torn_bytes: u64,
+}
+
+pub(crate) fn parse(bytes: &[u8], path: &str, first_seq: u64, store_id: u64) -> WalContents {
+    let mut wal = WalContents { next_seq: first_seq, ..WalContents::default() };
+    let (mut intact_end, mut previous_time) = (0, i64::MIN);
+    for offset in memchr::memmem::find_iter(bytes, MAGIC) {
+        let header = (offset >= intact_end).then(|| Header::decode(&bytes[offset..], store_id)).flatten();
+        let Some(header) = header else { continue };
+        let is_receipt = header.frames_bytes() == 0;
+        let records = header.unpack(&bytes[offset + HEADER_BYTES..]);
+        if !is_receipt && records.is_none() {
+            continue;
+        }
+        let mut lose = |first_time: i64, last_time: i64, records| {
+            let (first_time, last_time) = (first_time.min(last_time), first_time.max(last_time));
+            wal.losses.push(Loss { file: path.to_owned(), first_time, last_time, records });
+        };
+        if header.first_seq > wal.next_seq {
+            lose(previous_time, header.first_time, header.first_seq - wal.next_seq);
+        }
+        if header.first_seq >= wal.next_seq {
+            match records {
+                Some(records) => wal.records.extend(records),
+                None => lose(header.first_time, header.last_time, header.records.into()),
+            }
+            wal.next_seq = header.first_seq.saturating_add(header.records.into());
+        }
+        wal.flawed_bytes += (offset - intact_end) as u64;
+        wal.body_version = header.body_version;
+        (intact_end, previous_time) = (offset + HEADER_BYTES + header.frames_bytes(), header.last_time);
+    }
+    wal.torn_bytes = (bytes.len() - intact_end) as u64;
+    wal
+}
