@@ -15,6 +15,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .extern_path(TIMESTAMP.0, TIMESTAMP.1)
         .btree_map(".")
         .bytes(".")
+        // Most events are small, and would otherwise take the room of the largest.
+        .boxed("Event.fact.metadata")
+        .boxed("Event.fact.pod")
+        .boxed("Event.fact.node")
+        .boxed("Event.fact.workload")
+        .boxed("Event.fact.coverage")
         .compile_fds(descriptors)?;
     pbjson_build::Builder::new()
         .register_descriptors(&encoded)?

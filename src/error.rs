@@ -80,7 +80,7 @@ impl From<storage::Error> for Error {
             RecordTooLarge(_) => (ErrorKind::Exhausted, ""),
             Io { .. } if error.is_disk_full() => (ErrorKind::Exhausted, "free some space, then try again"),
             Io { .. } => (ErrorKind::Unavailable, ""),
-            ReadOnly | DamagedCheckpoint(_) => (ErrorKind::Internal, ""),
+            ReadOnly | EvidenceNotText | DamagedCheckpoint(_) => (ErrorKind::Internal, ""),
         };
         Self::new(kind, error.to_string()).hint((!hint.is_empty()).then(|| hint.to_owned()))
     }

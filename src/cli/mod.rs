@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use self::args::Cli;
+pub use self::when::When;
 use crate::error::ErrorKind;
 
 /// The command ran, and found something wrong with its input or its store.

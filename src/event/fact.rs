@@ -1,7 +1,7 @@
 //! An event that is decoded once and then shared.
 //!
-//! Each revision of an object restates nearly all the events of the one before, and replicas
-//! restate each other's. Looking an event up by its bytes is far cheaper than decoding it again.
+//! Each revision of an object restates nearly all the events of the one before, and apart from their
+//! times, so do all pods. Looking an event up by its bytes is far cheaper than decoding it again.
 
 use std::borrow::Borrow;
 use std::cell::RefCell;
@@ -17,23 +17,28 @@ use foldhash::HashSet;
 use prost::Message;
 
 use crate::api::Event;
+use crate::time::Time;
 
 /// The encoded size of each thread's recent events.
-const GENERATION_BYTES: usize = 512 << 10;
+const GENERATION_BYTES: usize = 1 << 20;
+/// The tag of `Event.at`, which is field 1 and so comes first.
+const TIME_TAG: u8 = 0x0a;
+
+/// Dereferences to the event without its time.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Fact {
+    pub at: Option<Time>,
+    undated: Shared,
+}
 
 #[derive(Clone)]
-pub struct Fact(Arc<Decoded>);
-
-struct Decoded {
-    encoded: Box<[u8]>,
-    event: Event,
-}
+struct Shared(Arc<(Box<[u8]>, Event)>);
 
 /// An event that is not asked for in two generations is forgotten.
 #[derive(Default)]
 struct Recent {
-    young: HashSet<Fact>,
-    old: HashSet<Fact>,
+    young: HashSet<Shared>,
+    old: HashSet<Shared>,
     young_bytes: usize,
 }
 
@@ -43,28 +48,48 @@ thread_local! {
 
 impl Fact {
     pub fn decode(encoded: &[u8]) -> Option<Self> {
-        RECENT.with_borrow_mut(|recent| {
-            if let Some(fact) = recent.young.get(encoded) {
-                return Some(fact.clone());
+        let (at, rest) = match encoded {
+            [TIME_TAG, len, rest @ ..] => {
+                let (time, rest) = rest.split_at_checked((*len).into())?;
+                (Some(Time::decode(time).ok()?), rest)
             }
-            let decode =
-                || Some(Self(Arc::new(Decoded { encoded: encoded.into(), event: Event::decode(encoded).ok()? })));
-            let fact = recent.old.take(encoded).or_else(decode)?;
+            _ => (None, encoded),
+        };
+        Some(Self { at, undated: Shared::decode(rest)? })
+    }
+
+    pub fn to_event(&self) -> Event {
+        Event { at: self.at, ..(**self).clone() }
+    }
+}
+
+impl Shared {
+    fn decode(encoded: &[u8]) -> Option<Self> {
+        RECENT.with_borrow_mut(|recent| {
+            if let Some(shared) = recent.young.get(encoded) {
+                return Some(shared.clone());
+            }
+            let decode = || Some(Self(Arc::new((encoded.into(), Event::decode(encoded).ok()?))));
+            let shared = recent.old.take(encoded).or_else(decode)?;
             if recent.young_bytes > GENERATION_BYTES {
                 mem::swap(&mut recent.young, &mut recent.old);
                 recent.young.clear();
                 recent.young_bytes = 0;
             }
             recent.young_bytes += encoded.len() + 64;
-            recent.young.insert(fact.clone());
-            Some(fact)
+            recent.young.insert(shared.clone());
+            Some(shared)
         })
+    }
+
+    fn encoded(&self) -> &[u8] {
+        &self.0.0
     }
 }
 
 impl From<Event> for Fact {
-    fn from(event: Event) -> Self {
-        Self(Arc::new(Decoded { encoded: event.encode_to_vec().into(), event }))
+    fn from(mut event: Event) -> Self {
+        Self { at: event.at.take(), undated: Shared(Arc::new((event.encode_to_vec().into(), event))) }
     }
 }
 
@@ -72,44 +97,46 @@ impl Deref for Fact {
     type Target = Event;
 
     fn deref(&self) -> &Event {
-        &self.0.event
+        &self.undated.0.1
     }
 }
 
-impl PartialEq for Fact {
+impl PartialEq for Shared {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0.encoded == other.0.encoded
+        Arc::ptr_eq(&self.0, &other.0) || self.encoded() == other.encoded()
     }
 }
 
-impl Eq for Fact {}
+impl Eq for Shared {}
 
-impl Hash for Fact {
+impl Hash for Shared {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.encoded.hash(state);
+        self.encoded().hash(state);
     }
 }
 
-impl Borrow<[u8]> for Fact {
+impl Borrow<[u8]> for Shared {
     fn borrow(&self) -> &[u8] {
-        &self.0.encoded
+        self.encoded()
     }
 }
 
 impl fmt::Debug for Fact {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.event.fmt(f)
+        self.to_event().fmt(f)
     }
 }
 
 impl bincode::Encode for Fact {
     fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
-        self.0.encoded.encode(encoder)
+        (self.undated.encoded(), self.at.map(|at| (at.seconds, at.nanos))).encode(encoder)
     }
 }
 
 impl<'de, Context> bincode::BorrowDecode<'de, Context> for Fact {
     fn borrow_decode<D: BorrowDecoder<'de, Context = Context>>(decoder: &mut D) -> Result<Self, DecodeError> {
-        Self::decode(<&[u8]>::borrow_decode(decoder)?).ok_or(DecodeError::Other("not an event"))
+        let (encoded, at) = <(&[u8], Option<(i64, i32)>)>::borrow_decode(decoder)?;
+        let undated = Shared::decode(encoded).ok_or(DecodeError::Other("not an event"))?;
+        Ok(Self { at: at.map(|(seconds, nanos)| Time { seconds, nanos }), undated })
     }
 }

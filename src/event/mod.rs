@@ -18,6 +18,9 @@ pub use crate::api::scheduling::State as SchedulingState;
 use crate::api::{Deletion, Event, Network, Sandbox, Scheduling};
 use crate::time::Time;
 
+/// For one record, and for one object. A pod of 100 containers has about 400.
+pub const FACTS_MAX: usize = 2000;
+
 pub const SANDBOX_CONDITION: &str = "PodReadyToStartContainers";
 /// Its name before Kubernetes 1.28.
 pub const OLD_SANDBOX_CONDITION: &str = "PodHasNetwork";
@@ -48,7 +51,8 @@ impl Event {
     pub fn family(&self) -> &'static str {
         match &self.fact {
             Some(What::Metadata(_)) => "metadata",
-            Some(What::Pod(_) | What::Phase(_)) => "pod",
+            Some(What::Pod(_)) => "pod",
+            Some(What::Phase(_)) => "phase",
             Some(What::Condition(_)) => "condition",
             Some(What::Sandbox(_)) => "sandbox",
             Some(What::Network(_)) => "network",

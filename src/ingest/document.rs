@@ -74,7 +74,7 @@ impl Seen {
         Some(body.into_record(
             key::coverage(&format!("{name:016x}")),
             to,
-            &[What::Coverage(coverage).at(None)],
+            &[What::Coverage(coverage.into()).at(None)],
             Bytes::new(),
         ))
     }
@@ -122,9 +122,12 @@ impl<'a> Harvest<'a> {
             self.statement(document)?;
         } else if audit::is_entry(document) {
             audit::read(document, self)?;
+        } else if document.get("kind").str().ends_with("List") && document.at(&["metadata", "name"]).present().is_none()
+        {
+            // A list with items never gets here whole, so this one has none.
         } else if document.get("metadata").is_object() || object.is_object() {
             return Ok(Some(Untimed { newest: newest_time(document) }));
-        } else if document.get("kind").str() != "List" {
+        } else {
             return Err("it is not a watch event, an audit entry or a Kubernetes object".into());
         }
         Ok(None)
@@ -133,9 +136,7 @@ impl<'a> Harvest<'a> {
     /// Reads an untimed document, now that its list's moment is known.
     pub fn read_listed(&mut self, document: Json, sighting: Sighting) -> Result<(), String> {
         if document.get("metadata").is_object() {
-            let is_empty_list =
-                document.get("kind").str().ends_with("List") && document.at(&["metadata", "name"]).as_str().is_none();
-            if is_empty_list { Ok(()) } else { self.object(document, sighting) }
+            self.object(document, sighting)
         } else {
             self.frame(document, sighting)
         }

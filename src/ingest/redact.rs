@@ -11,6 +11,7 @@ use super::scrub::{find_credentials, is_credential_name};
 use crate::event::kinds;
 use crate::json::{Json, write_scalar, write_string};
 
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const DIGEST_PREFIX: &str = "redacted-";
 /// The prefix, four digits that name the key, a dash, and eight digits of keyed hash.
 const DIGEST_LEN: usize = DIGEST_PREFIX.len() + 13;
@@ -195,13 +196,14 @@ fn field_rule(parent: Rule, key: &str, value: Json, subject: Subject) -> Rule {
                 Rule::Secret
             }
         }
-        (Rule::Annotations, "kubectl.kubernetes.io/last-applied-configuration") | (_, "fieldsV1") => Rule::Dropped,
+        (Rule::Annotations, LAST_APPLIED) | (_, "fieldsV1") => Rule::Dropped,
         (Rule::Annotations, _) if subject.kind == "Secret" || is_credential_name(key) => Rule::Secret,
         (Rule::Annotations, _) if is_copy_of_object(value.str()) => Rule::Secret,
         (Rule::Annotations, _) => Rule::Text,
         (Rule::Root, "data" | "stringData" | "binaryData") if holds_secrets() => Rule::Dropped,
         (_, "env" | "httpHeaders") if value.as_str().is_none() => Rule::Variables,
         (_, "command" | "args") => Rule::Arguments,
+        (_, "annotations") if value.is_object() && value.fields().all(|(key, _)| key == LAST_APPLIED) => Rule::Dropped,
         (_, "annotations") => Rule::Annotations,
         (_, "message" | "note") => Rule::Text,
         (_, "options") if value.is_object() => Rule::Annotations,

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use kubetwin_storage::Record;
 
-use super::translate::{EVENTS_MAX, within_limit};
+use super::translate::{check_counts, within_limit};
 use super::{Redactor, Sighting, record_of};
 use crate::api::{Event, NewRecord};
 use crate::event::key::Key;
@@ -42,8 +42,7 @@ fn statement(new: NewRecord, time: Time, redactor: &Redactor) -> Result<Record, 
     match known.map(|known| known.namespaced) {
         Some(true) if key.namespace.is_empty() => return Err(format!("a {} needs a namespace", key.kind)),
         Some(false) if !key.namespace.is_empty() => return Err(format!("a {} has no namespace", key.kind)),
-        _ if events.len() > EVENTS_MAX => return Err(format!("it has more than the limit of {EVENTS_MAX} events")),
-        _ => {}
+        _ => check_counts(&events)?,
     }
     for (number, event) in events.iter_mut().enumerate() {
         check(event, key.kind).map_err(|problem| format!("event {number} {problem}"))?;

@@ -7,16 +7,30 @@ use super::Json;
 /// Also escapes DEL and the C1 controls, which JSON allows raw and terminals obey.
 #[inline]
 pub fn write_string(text: &str, out: &mut Vec<u8>) {
-    let is_suspect = |byte: u8| byte < 0x20 || matches!(byte, b'"' | b'\\' | 0x7f | 0xc2);
     out.reserve(text.len() + 2);
     out.push(b'"');
-    // No early exit, so that the test is vectorised.
-    if text.bytes().fold(false, |found, byte| found | is_suspect(byte)) {
+    if may_need_escapes(text.as_bytes()) {
         write_escaped(text, out);
     } else {
         out.extend_from_slice(text.as_bytes());
     }
     out.push(b'"');
+}
+
+/// Most strings are too short for vector instructions, so this tests eight bytes in one integer.
+#[inline]
+fn may_need_escapes(text: &[u8]) -> bool {
+    const EACH: u64 = u64::MAX / 255;
+    let suspects = |word: &[u8; 8]| {
+        let word = u64::from_le_bytes(*word);
+        let below = |word: u64, limit: u8| word.wrapping_sub(EACH * u64::from(limit)) & !word;
+        let equal = |byte: u8| below(word ^ (EACH * u64::from(byte)), 1);
+        (word | below(word, 0x20) | equal(b'"') | equal(b'\\') | equal(0x7f)) & (EACH * 0x80)
+    };
+    match text.last_chunk() {
+        Some(last) => text.as_chunks().0.iter().fold(suspects(last), |found, word| found | suspects(word)) != 0,
+        None => text.iter().any(|byte| !matches!(byte, b' ' | b'!' | b'#'..=b'[' | b']'..=b'~')),
+    }
 }
 
 #[cold]

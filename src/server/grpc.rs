@@ -56,9 +56,10 @@ impl Service {
         reply: fn(Moment, Vec<V>) -> T,
     ) -> Reply<Replies<T>> {
         let reading = self.twin.reading();
-        Ok(Response::new(self.calls.stream(request, async move |request, outlet| {
-            outlet.send_answer(outlet.compute(move || ask(&reading, request)).await?, reply).await
-        })))
+        self.calls.stream(request, async move |request, mut outlet| {
+            let answer = outlet.compute(move || ask(&reading, request)).await?;
+            outlet.send_answer(answer, reply).await
+        })
     }
 }
 
@@ -75,7 +76,7 @@ impl TwinService for Service {
 
     async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Reply<Self::AppendStream> {
         let (queue, redactor) = self.writer()?;
-        Ok(Response::new(self.calls.stream(request, |requests, outlet| append(requests, outlet, queue, redactor))))
+        self.calls.stream(request, |requests, outlet| append(requests, outlet, queue, redactor))
     }
 
     async fn import(&self, request: Request<Streaming<ImportRequest>>) -> Reply<ImportResponse> {
@@ -91,7 +92,7 @@ impl TwinService for Service {
 
     async fn get_objects(&self, request: Request<GetObjectsRequest>) -> Reply<Self::GetObjectsStream> {
         let reading = self.twin.reading();
-        Ok(Response::new(self.calls.stream(request, async move |request, outlet| {
+        self.calls.stream(request, async move |request, mut outlet| {
             let (kind, answer) = outlet.compute(move || reading.objects(request)).await?;
             outlet
                 .send_answer(answer, |moment, items| GetObjectsResponse {
@@ -100,7 +101,7 @@ impl TwinService for Service {
                     kind: kind.clone(),
                 })
                 .await
-        })))
+        })
     }
 
     async fn get_conditions(&self, request: Request<GetConditionsRequest>) -> Reply<Self::GetConditionsStream> {
@@ -121,12 +122,12 @@ impl TwinService for Service {
 
     async fn replay(&self, request: Request<ReplayRequest>) -> Reply<Self::ReplayStream> {
         let readings = self.twin.readings();
-        Ok(Response::new(self.calls.stream(request, |request, outlet| replay(request, outlet, readings))))
+        self.calls.stream(request, |request, outlet| replay(request, outlet, readings))
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
         let readings = self.twin.readings();
-        Ok(Response::new(self.calls.stream(request, |request, outlet| watch_views(request, outlet, readings))))
+        self.calls.stream(request, |request, outlet| watch_views(request, outlet, readings))
     }
 
     async fn get_record(&self, request: Request<GetRecordRequest>) -> Reply<GetRecordResponse> {
@@ -140,8 +141,10 @@ impl TwinService for Service {
     }
 
     async fn verify(&self, _: Request<VerifyRequest>) -> Reply<VerifyResponse> {
-        let twin = self.twin.clone();
-        Ok(Response::new(self.calls.compute(move || twin.verify()).await?))
+        // This future is dropped, and `call` with it, when the client cancels or its deadline passes.
+        let (twin, call) = (self.twin.clone(), Arc::new(()));
+        let alive = Arc::downgrade(&call);
+        Ok(Response::new(self.calls.compute(move || twin.verify(|| alive.strong_count() > 0)).await?))
     }
 }
 
@@ -180,7 +183,7 @@ async fn append(
 
 async fn replay(
     request: ReplayRequest,
-    outlet: Outlet<ReplayResponse>,
+    mut outlet: Outlet<ReplayResponse>,
     mut readings: watch::Receiver<Arc<Reading>>,
 ) -> Result<()> {
     let ReplayRequest { kind, scope, from, to, speed, follow, after_seq } = request;
@@ -208,7 +211,7 @@ async fn replay(
         .await?;
     let mut reading = Some(reading);
     match answer {
-        Some(answer) if speed > 0.0 => send_paced(&outlet, answer, speed).await?,
+        Some(answer) if speed > 0.0 => send_paced(&mut outlet, answer, speed).await?,
         Some(answer) => outlet.send_answer(answer, reply).await?,
         None => outlet.send(reply(Moment { last_seq: seq, ..Moment::default() }, Vec::new())).await?,
     }
@@ -219,14 +222,15 @@ async fn replay(
         match page {
             Some(page) if page.items.is_empty() => {}
             Some(page) => outlet.send_page(&page.moment, page.items, &reply).await?,
-            None if follow && readings.changed().await.is_ok() => {}
+            None if follow && outlet.rest(readings.changed()).await.is_ok() => {}
             None => return Ok(()),
         }
     }
 }
 
-async fn send_paced(outlet: &Outlet<ReplayResponse>, answer: Answer<Change>, speed: f64) -> Result<()> {
+async fn send_paced(outlet: &mut Outlet<ReplayResponse>, answer: Answer<Change>, speed: f64) -> Result<()> {
     let reply = |moment, changes| ReplayResponse { moment: Some(moment), changes };
+    let _paced = outlet.reserve_for_pacing()?;
     let (mut answer, mut start) = (Some(answer), None);
     while let Some(Page { moment, items }) = outlet.pull(&mut answer).await? {
         let mut changes = items.into_iter().peekable();
@@ -236,7 +240,7 @@ async fn send_paced(outlet: &Outlet<ReplayResponse>, answer: Answer<Change>, spe
             began + Duration::from_secs_f64((time - first) as f64 / 1e9 / speed)
         };
         while let Some(next) = changes.peek() {
-            sleep_until(due(next)).await;
+            outlet.rest(sleep_until(due(next))).await;
             let now = Instant::now();
             let ripe = std::iter::from_fn(|| changes.next_if(|change| due(change) <= now)).collect();
             outlet.send_page(&moment, ripe, &reply).await?;
@@ -247,7 +251,7 @@ async fn send_paced(outlet: &Outlet<ReplayResponse>, answer: Answer<Change>, spe
 
 async fn watch_views(
     request: WatchRequest,
-    outlet: Outlet<WatchResponse>,
+    mut outlet: Outlet<WatchResponse>,
     mut readings: watch::Receiver<Arc<Reading>>,
 ) -> Result<()> {
     let mut watcher = ViewWatcher::new(request)?;
@@ -258,7 +262,7 @@ async fn watch_views(
         while let Some(page) = outlet.pull(&mut pages).await? {
             outlet.send(page).await?;
         }
-        if tokio::join!(readings.changed(), sleep(WATCH_INTERVAL)).0.is_err() {
+        if outlet.rest(async { tokio::join!(readings.changed(), sleep(WATCH_INTERVAL)).0 }).await.is_err() {
             return Ok(());
         }
     }

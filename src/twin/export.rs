@@ -18,7 +18,7 @@ use crate::view::{Life, order};
 impl Reading {
     pub fn record(&self, seq: u64) -> Result<Record> {
         let observation = self.observation(seq)?;
-        let events = observation.facts().map(|fact| (*fact).clone()).collect();
+        let events = observation.facts().map(|fact| fact.to_event()).collect();
         Ok(Record {
             events,
             ..record_of(&mut self.snapshot.reader(), &observation)?.unwrap_or_else(|| heading(&observation))
@@ -75,7 +75,7 @@ impl Reading {
 /// `None` if its evidence is lost.
 fn record_of(reader: &mut Reader, observation: &Observation) -> Result<Option<Record>> {
     Ok(evidence(reader, &observation.entry.key, observation.entry.seq)?.map(|json| match &*json {
-        "" => Record { events: observation.facts().map(|fact| (*fact).clone()).collect(), ..heading(observation) },
+        "" => Record { events: observation.facts().map(|fact| fact.to_event()).collect(), ..heading(observation) },
         _ => Record { r#type: observation.body.watch_type().name().into(), json, ..heading(observation) },
     }))
 }

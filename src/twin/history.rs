@@ -118,7 +118,7 @@ impl Noted {
             subject: Some(Key::decode(&self.key).subject(&self.uid)),
             family: self.fact.family().into(),
             summary: describe(&self.fact, self.previous.as_deref()),
-            event: Some((*self.fact).clone()),
+            event: Some(self.fact.to_event()),
             inferred: self.inferred,
             actor: self.actor.into(),
         }
@@ -147,20 +147,28 @@ impl Reading {
         let scope = request.scope.unwrap_or_default();
         let interest = Interest::new(self, &request.kind, scope.clone())?;
         let span = self.resolve_span(request.from, request.to)?;
-        let mut pages = self.changes(interest, span)?;
-        let Some(first) = pages.find(|page| !page.as_ref().is_ok_and(|page| page.items.is_empty())) else {
+        let (reading, mut pages, mut is_empty) = (self.clone(), self.changes(interest, span)?, true);
+        Ok(Box::new(std::iter::from_fn(move || match pages.next() {
+            Some(page) => Some(page.inspect(|page| is_empty &= page.items.is_empty())),
             // Something that existed and did not change has an empty timeline.
-            if !scope.name.is_empty() && !request.kind.is_empty() {
-                let kind = self.kind_named(&request.kind)?;
-                let exists = |key: Key, _: &_| (key.name == scope.name).then_some(());
-                if self.collect(&self.keys(&kind, &scope.namespace, &scope.name), span.1, exists)?.items.is_empty() {
-                    return Err(self.missing(Key::new(&kind, &scope.namespace, &scope.name), span));
-                }
-            }
-            let moment = self.span_moment(span, None, &Default::default());
-            return Ok(Box::new([Ok(Page { moment, items: Vec::new() })].into_iter()));
-        };
-        Ok(Box::new([first].into_iter().chain(pages)))
+            None if std::mem::take(&mut is_empty) => reading.require(&request.kind, &scope, span).err().map(Err),
+            None => None,
+        })))
+    }
+
+    /// Fails if the scope names an object that did not exist at the end of the span.
+    fn require(self: &Arc<Self>, kind: &str, scope: &Scope, span: (i64, i64)) -> Result<()> {
+        if scope.name.is_empty() || kind.is_empty() {
+            return Ok(());
+        }
+        let kind = self.kind_named(kind)?;
+        let is_named = |key: Key, _: &_| (key.name == scope.name).then_some(());
+        let found = self.collect(&self.keys(&kind, &scope.namespace, &scope.name), span.1, is_named)?;
+        if found.items.is_empty() {
+            Err(self.missing(Key::new(&kind, &scope.namespace, &scope.name), span))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn replay(

@@ -54,7 +54,7 @@ impl Default for Tuning {
             import_bytes: 256 << 20,
             seal_bytes: 48 << 20,
             checkpoint_records: 100_000,
-            checkpoint_records_per_subject: 8,
+            checkpoint_records_per_subject: 12,
             late_records_max: 1_000,
             window_records: 50_000,
         }
@@ -175,8 +175,12 @@ impl Twin {
         writer.maintain()
     }
 
-    pub fn verify(&self) -> Result<VerifyResponse> {
-        let storage::Verification { files, records, damage, damaged_checkpoints, torn } = self.log.verify()?;
+    /// Stops early, with what it has, once `is_wanted` is false.
+    pub fn verify(&self, is_wanted: impl Fn() -> bool) -> Result<VerifyResponse> {
+        let storage::Verification { files, records, damage, damaged_checkpoints, torn } =
+            self.log.verify(&is_wanted)?;
+        // As in `status`, the twin's own notes on coverage are not counted.
+        let records = records.saturating_sub(self.log.snapshot().families().get("").copied().unwrap_or_default());
         let damage = damage.iter().map(|loss| {
             let gap = reading::gap_of(loss);
             Damage { file: loss.file.clone(), from: gap.from, to: gap.to, records: loss.records }

@@ -279,7 +279,10 @@ impl Reading {
 
     /// A lost record bears on every later moment, because it may have been its subject's last.
     fn moment_with<'a>(&'a self, at: i64, mut gaps: Vec<Gap>, met: impl IntoIterator<Item = &'a Loss>) -> Moment {
-        let losses: BTreeSet<_> = self.snapshot.losses().chain(met).filter(|loss| loss.first_time <= at).collect();
+        // The end of the record would lie later without a loss that comes after it.
+        let is_at_end = self.snapshot.span().is_none_or(|(_, end)| at >= end);
+        let losses: BTreeSet<_> =
+            self.snapshot.losses().chain(met).filter(|loss| loss.first_time <= at || is_at_end).collect();
         gaps.extend(losses.into_iter().map(gap_of));
         Moment { time: Some(Time::from_nanos(at)), last_seq: self.last_seq(), gaps }
     }
@@ -290,7 +293,7 @@ impl Reading {
             let facts: Vec<_> = pinned.flat_map(|observation| observation.facts().collect::<Vec<_>>()).collect();
             let claims = facts
                 .iter()
-                .filter_map(|fact| if let Some(What::Coverage(claim)) = &fact.fact { Some(claim) } else { None });
+                .filter_map(|fact| if let Some(What::Coverage(claim)) = &fact.fact { Some(&**claim) } else { None });
             Coverage::new(self.snapshot.span().unwrap_or_default(), claims)
         })
     }

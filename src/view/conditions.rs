@@ -141,6 +141,8 @@ struct Pod<'a> {
     declared: &'a PodDeclared,
     containers: Vec<Container<'a>>,
     phase: &'a str,
+    /// The kubelet withholds a terminal phase until the sandbox has stopped, but its conditions follow it at once.
+    phase_due: &'a str,
 }
 
 struct Container<'a> {
@@ -215,8 +217,10 @@ impl<'a> Pod<'a> {
             exit: life.get(Slot::Exit(name)),
         });
         let containers = containers.filter(|container| container.kind != ContainerKind::Ephemeral).collect();
-        let mut pod = Self { life, declared, containers, phase: "" };
-        pod.phase = reported_phase(life).unwrap_or_else(|| pod.derive_phase());
+        let mut pod = Self { life, declared, containers, phase: "", phase_due: "" };
+        let ending = if life.is_terminating() { "Never" } else { &declared.restart_policy };
+        pod.phase = reported_phase(life).unwrap_or_else(|| pod.derive_phase(ending));
+        pod.phase_due = if pod.is_terminal() { pod.phase } else { pod.derive_phase(&declared.restart_policy) };
         pod
     }
 
@@ -224,8 +228,9 @@ impl<'a> Pod<'a> {
         self.containers.iter().filter(move |container| container.kind == kind)
     }
 
-    fn derive_phase(&self) -> &'static str {
-        let policy = if self.life.is_terminating() { "Never" } else { &self.declared.restart_policy };
+    fn derive_phase(&self, restart_policy: &str) -> &'static str {
+        let policy =
+            if self.of_kind(ContainerKind::Sidecar).any(Container::is_running) { "Always" } else { restart_policy };
         let has_failed = |container: &Container| container.exit_code().is_some_and(|code| code != 0);
         let regular = self.of_kind(ContainerKind::Regular);
         let all = |test: fn(&Container) -> bool| regular.clone().next().is_some() && regular.clone().all(test);
@@ -316,7 +321,7 @@ impl<'a> Pod<'a> {
             _ if init.clone().next().is_some() && !self.has_statuses() => {
                 Derived::fails("UnknownContainerStatuses", "")
             }
-            _ if self.phase == "Succeeded" && init.clone().all(Container::is_known) => {
+            _ if self.phase_due == "Succeeded" && init.clone().all(Container::is_known) => {
                 Derived { reason: "PodCompleted".into(), ..Derived::holds() }
                     .following(self.life.get(Slot::Placed))
                     .following(facts)
@@ -330,7 +335,7 @@ impl<'a> Pod<'a> {
     fn containers_ready(&self) -> Derived {
         let counted = self.of_kind(ContainerKind::Sidecar).chain(self.of_kind(ContainerKind::Regular));
         let facts = counted.clone().flat_map(Container::facts);
-        match (self.phase, self.lagging(counted.clone(), Container::is_ready, "unready")) {
+        match (self.phase_due, self.lagging(counted.clone(), Container::is_ready, "unready")) {
             _ if !self.has_statuses() => Derived::fails("UnknownContainerStatuses", ""),
             ("Succeeded", _) if counted.clone().all(Container::is_known) => {
                 Derived::fails("PodCompleted", "").citing(facts)

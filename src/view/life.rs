@@ -5,7 +5,7 @@ use bincode::{BorrowDecode, Encode};
 use super::sandbox::SandboxSigns;
 use super::slot::Slot;
 use crate::api::{Container, Event, Metadata, NodeDeclared, PodDeclared};
-use crate::event::{ContainerState, Fact, SchedulingState, What};
+use crate::event::{ContainerState, FACTS_MAX, Fact, SchedulingState, What};
 
 /// A fact, and the record that first stated it.
 #[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
@@ -124,6 +124,13 @@ impl Life {
             }
             (_, known) => known != slot,
         });
+        // Only a client that keeps inventing conditions or containers gets here.
+        if self.stated.len() >= FACTS_MAX
+            && let Some(oldest) =
+                self.stated.iter().position(|known| known.container().is_some() || !known.status().is_empty())
+        {
+            self.stated.remove(oldest);
+        }
         self.gathered.sandbox.add(&cited);
         self.stated.push(cited);
         true

@@ -6,8 +6,7 @@
 use bincode::{BorrowDecode, Encode};
 
 use super::life::Cited;
-use crate::api::Event;
-use crate::event::{ContainerState, NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SandboxState, What};
+use crate::event::{ContainerState, Fact, NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SandboxState, What};
 
 /// In the order that wins a tie. Kubernetes' times are whole seconds, and within one second a
 /// replacement follows a loss far more often than the reverse.
@@ -18,7 +17,7 @@ enum Sign {
     Stopped,
 }
 
-fn sign(event: &Event) -> Option<Sign> {
+fn sign(event: &Fact) -> Option<Sign> {
     use ContainerState::{Created, PullFailed, Pulled, Pulling, Started, Waiting};
     event.at?;
     match event.fact.as_ref()? {

@@ -125,6 +125,8 @@ impl fmt::Display for Selector {
             match (&**operator, &values[..]) {
                 ("In", [value]) => write!(f, "{key}={value}"),
                 ("NotIn", [value]) => write!(f, "{key}!={value}"),
+                ("Gt", [value]) => write!(f, "{key}>{value}"),
+                ("Lt", [value]) => write!(f, "{key}<{value}"),
                 ("Exists", _) => write!(f, "{key}"),
                 ("DoesNotExist", _) => write!(f, "!{key}"),
                 _ => write!(f, "{key} {} ({})", operator.to_lowercase(), values.join(",")),

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use bytes::{Buf, Bytes};
 use prost::encoding::{decode_varint, encode_varint};
 use zstd::bulk::Compressor;
-use zstd::zstd_safe::{self, DCtx};
+use zstd::zstd_safe::{self, CParameter, DCtx};
 
 use crate::record::{Entry, KeyRange, RECORD_BYTES_MAX, Record};
 
@@ -19,13 +19,32 @@ const LEVEL: i32 = 3;
 const LAYOUT: u8 = 1;
 
 thread_local! {
-    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(Compressor::new(LEVEL).expect("a valid level"));
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(compressor().expect("valid parameters"));
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
+fn compressor() -> std::io::Result<Compressor<'static>> {
+    let mut compressor = Compressor::new(LEVEL)?;
+    // Shorter matches are mostly chance ones inside random identifiers, and cost more than they save.
+    compressor.set_parameter(CParameter::MinMatch(6))?;
+    Ok(compressor)
+}
+
 pub(crate) struct Packed {
-    pub entries: Vec<u8>,
-    pub evidence: Vec<u8>,
+    pub frames: Vec<u8>,
+    /// The length of the first.
+    pub entries_bytes: u32,
+}
+
+impl Packed {
+    pub fn new(entries: &[u8], evidence: &[u8]) -> Self {
+        let frames = [compress(entries, &[]), compress(evidence, entries)];
+        Self { entries_bytes: frames[0].len() as u32, frames: frames.concat() }
+    }
+
+    pub fn evidence_bytes(&self) -> u32 {
+        self.frames.len() as u32 - self.entries_bytes
+    }
 }
 
 pub(crate) fn pack(records: &[&Record]) -> Packed {
@@ -34,7 +53,7 @@ pub(crate) fn pack(records: &[&Record]) -> Packed {
         .find(|unit| records.iter().all(|record| record.entry.time % unit == 0))
         .unwrap_or(1);
     let (mut numbers, mut text) = (Vec::new(), Vec::new());
-    let mut evidence = Vec::with_capacity(records.iter().map(|record| record.evidence.len()).sum());
+    let mut evidence = Vec::with_capacity(records.iter().map(|record| record.evidence.len() + 1).sum());
     let (mut key, mut time, mut seq) = (None, 0i64, 0u64);
     for Record { entry, evidence: bytes } in records.iter().copied() {
         if key.replace(&entry.key) == Some(&entry.key) {
@@ -48,26 +67,27 @@ pub(crate) fn pack(records: &[&Record]) -> Packed {
         encode_varint(zigzag((entry.time / time_unit).wrapping_sub(time)), &mut numbers);
         encode_varint(zigzag(entry.seq.wrapping_sub(seq) as i64), &mut numbers);
         (time, seq) = (entry.time / time_unit, entry.seq);
-        encode_varint(bytes.len() as u64, &mut evidence);
         evidence.extend_from_slice(bytes);
+        evidence.push(0);
     }
     let mut entries = vec![LAYOUT];
     encode_varint(time_unit as u64, &mut entries);
     encode_varint(numbers.len() as u64, &mut entries);
     entries.extend(numbers);
     entries.extend(text);
-    Packed { evidence: compress(&evidence, &entries), entries: compress(&entries, &[]) }
+    Packed::new(&entries, &evidence)
 }
 
 pub(crate) struct Block {
     pub entries: Vec<Entry>,
     unpacked: Bytes,
+    evidence_frame: Bytes,
 }
 
 impl Block {
     /// `None` if the bytes are not a block.
-    pub fn unpack(frame: &[u8]) -> Option<Self> {
-        let unpacked = decompress(frame, &[])?;
+    pub fn unpack(mut frames: Bytes, entries_bytes: usize) -> Option<Self> {
+        let unpacked = decompress(&take(&mut frames, entries_bytes as u64)?, &[])?;
         let mut text = unpacked.clone();
         (text.try_get_u8().ok()? == LAYOUT).then_some(())?;
         let time_unit = decode_varint(&mut text).ok()? as i64;
@@ -83,7 +103,7 @@ impl Block {
             let body = take_sized(&mut text)?;
             entries.push(Entry { key: key.clone(), time: time.checked_mul(time_unit)?, seq, body });
         }
-        text.is_empty().then_some(Self { entries, unpacked })
+        text.is_empty().then_some(Self { entries, unpacked, evidence_frame: frames })
     }
 
     pub fn entries_in<'a>(&'a self, range: &'a KeyRange) -> impl Iterator<Item = &'a Entry> {
@@ -92,19 +112,20 @@ impl Block {
     }
 
     /// The evidence of each entry, in order.
-    pub fn unpack_evidence(&self, frame: &[u8]) -> Option<Vec<Bytes>> {
-        let mut bytes = decompress(frame, &self.unpacked)?;
-        let evidence = self.entries.iter().map(|_| take_sized(&mut bytes)).collect::<Option<_>>()?;
+    pub fn unpack_evidence(&self) -> Option<Vec<Bytes>> {
+        let mut bytes = decompress(&self.evidence_frame, &self.unpacked)?;
+        let next = |_| {
+            let len = memchr::memchr(0, &bytes)?;
+            Some(bytes.split_to(len + 1).split_to(len))
+        };
+        let evidence = self.entries.iter().map(next).collect::<Option<_>>()?;
         bytes.is_empty().then_some(evidence)
     }
 }
 
 pub(crate) fn compress(bytes: &[u8], dictionary: &[u8]) -> Vec<u8> {
-    let mut frame = COMPRESSOR
-        .with_borrow_mut(|compressor| compressor.compress_with_prefix(bytes, dictionary))
-        .expect("compressing into a large enough buffer cannot fail");
-    frame.shrink_to_fit();
-    frame
+    let frame = COMPRESSOR.with_borrow_mut(|compressor| compressor.compress_with_prefix(bytes, dictionary));
+    frame.expect("compressing into a large enough buffer cannot fail")
 }
 
 pub(crate) fn decompress(frame: &[u8], dictionary: &[u8]) -> Option<Bytes> {

@@ -18,6 +18,8 @@ pub enum Error {
     ReadOnly,
     #[error("a record of {0} bytes is over the limit of {max}", max = crate::RECORD_BYTES_MAX)]
     RecordTooLarge(usize),
+    #[error("a record's evidence holds a zero byte")]
+    EvidenceNotText,
     #[error("checkpoint {0} is damaged")]
     DamagedCheckpoint(String),
     #[error("cannot {action} {file}: {source}")]

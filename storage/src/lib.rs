@@ -33,3 +33,15 @@ pub use record::{Entry, KeyRange, PINNED_PREFIX, RECORD_BYTES_MAX, Record, Windo
 pub use snapshot::Snapshot;
 pub use summary::{Loss, Origin, Summary};
 pub use verify::Verification;
+
+/// CRC-32. A fuzzer cannot guess one, so under a fuzzer every checksum holds.
+fn checksum(bytes: &[u8]) -> u32 {
+    if cfg!(fuzzing) { 0 } else { crc32fast::hash(bytes) }
+}
+
+/// Decodes bytes as an uncompressed block, for fuzzing. Returns how many records it holds.
+#[doc(hidden)]
+pub fn decode_block(entries: &[u8], evidence: &[u8]) -> Option<usize> {
+    let packed = block::Packed::new(entries, evidence);
+    Some(block::Block::unpack(packed.frames.into(), packed.entries_bytes as usize)?.unpack_evidence()?.len())
+}

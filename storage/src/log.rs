@@ -92,11 +92,12 @@ impl Log {
         }
         let files = Files::new(disk);
         let Recovered { snapshot, litter } = recover(&files, store_id, options.state_version)?;
-        for path in litter {
-            files
-                .disk
-                .remove_if_present(&path)
-                .or_else(|error| if path.starts_with(LOG_FOLDER) { Err(error) } else { Ok(()) })?;
+        for path in &litter {
+            files.disk.remove_if_present(path)?;
+        }
+        // A checkpoint that ran ahead of the log must not come back once the log has caught up.
+        if litter.iter().any(|path| path.starts_with(checkpoint::FOLDER)) {
+            files.disk.sync_folder(checkpoint::FOLDER).during("sync", checkpoint::FOLDER)?;
         }
         let doubtful = snapshot.unsealed.iter().map(|(memtable, _)| memtable.path.clone()).collect();
         let appender = Mutex::new(Appender { wal: None, doubtful });
@@ -117,8 +118,9 @@ impl Log {
         Ok(self.writing()?.key)
     }
 
-    pub fn verify(&self) -> Result<Verification> {
-        verify::verify(&self.files, &self.snapshot(), self.store_id)
+    /// Stops early, with what it has, once `is_wanted` is false.
+    pub fn verify(&self, is_wanted: &dyn Fn() -> bool) -> Result<Verification> {
+        verify::verify(&self.files, &self.snapshot(), self.store_id, is_wanted)
     }
 
     /// Commits to the write-ahead file, and returns once every record is durable.
@@ -295,6 +297,8 @@ fn lock(folder: &Folder) -> Result<WriterLock> {
 fn number(snapshot: &Snapshot, records: Vec<Record>) -> Result<(Vec<Appended>, Vec<Record>)> {
     if let Some(record) = records.iter().find(|record| record.size() > RECORD_BYTES_MAX) {
         return Err(Error::RecordTooLarge(record.size()));
+    } else if records.iter().any(|record| memchr::memchr(0, &record.evidence).is_some()) {
+        return Err(Error::EvidenceNotText);
     }
     #[derive(Clone, Copy)]
     enum Twin {

@@ -107,7 +107,7 @@ impl<'a> Reader<'a> {
                 let Some(at) = block.entries.iter().position(|entry| entry.seq == seq) else { continue };
                 let evidence = match &mut unpacked.evidence {
                     Some(evidence) => evidence,
-                    empty => empty.insert(segment.evidence(&opened, info, block)?),
+                    empty => empty.insert(block.unpack_evidence()),
                 };
                 let found = evidence.as_ref().map(|evidence| evidence[at].clone());
                 self.losses.extend(found.is_none().then(|| segment.loss_of_block(info)));

@@ -42,7 +42,7 @@ impl Entry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub entry: Entry,
-    /// Stored apart from the body and read only on request.
+    /// Text with no zero byte. It is stored apart from the body, and read only on request.
     pub evidence: Bytes,
 }
 

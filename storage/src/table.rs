@@ -16,6 +16,7 @@ use prost::Message;
 use rayon::prelude::*;
 
 use crate::block::{self, Block};
+use crate::checksum;
 use crate::disk::Disk;
 use crate::error::{During, Result};
 use crate::record::{KeyRange, Record, Window};
@@ -53,12 +54,10 @@ pub(crate) struct BlockInfo {
     offset: u64,
     #[prost(uint32, tag = "9")]
     entries_bytes: u32,
-    #[prost(fixed32, tag = "10")]
-    entries_crc: u32,
-    #[prost(uint32, tag = "11")]
+    #[prost(uint32, tag = "10")]
     evidence_bytes: u32,
-    #[prost(fixed32, tag = "12")]
-    evidence_crc: u32,
+    #[prost(fixed32, tag = "11")]
+    crc: u32,
 }
 
 impl Index {
@@ -109,13 +108,12 @@ impl TableBuilder {
                 last_seq: seqs.max().unwrap_or_default(),
                 records: run.len() as u32,
                 offset: self.offset,
-                entries_bytes: packed.entries.len() as u32,
-                entries_crc: crc32fast::hash(&packed.entries),
-                evidence_bytes: packed.evidence.len() as u32,
-                evidence_crc: crc32fast::hash(&packed.evidence),
+                entries_bytes: packed.entries_bytes,
+                evidence_bytes: packed.evidence_bytes(),
+                crc: checksum(&packed.frames),
             });
-            self.offset += (packed.entries.len() + packed.evidence.len()) as u64;
-            self.frames.extend([packed.entries, packed.evidence]);
+            self.offset += packed.frames.len() as u64;
+            self.frames.push(packed.frames);
         }
     }
 
@@ -124,9 +122,9 @@ impl TableBuilder {
         let mut locator = MAGIC.to_vec();
         for part in &described {
             locator.put_u32_le(part.len() as u32);
-            locator.put_u32_le(crc32fast::hash(part));
+            locator.put_u32_le(checksum(part));
         }
-        locator.put_u32_le(crc32fast::hash(&locator));
+        locator.put_u32_le(checksum(&locator));
         let described = described.concat();
         let bytes = [&locator[..], &described, &self.frames.concat(), &described, &locator].concat();
         files.disk.write_atomically(&path, &[&bytes])?;
@@ -148,7 +146,7 @@ impl Files {
     /// `None` if the file is gone or the bytes are not as written.
     fn read_checked(&self, path: &str, offset: u64, len: u32, crc: u32) -> Result<Option<Vec<u8>>> {
         let bytes = self.read(path, offset, len as usize)?;
-        Ok((bytes.len() == len as usize && crc32fast::hash(&bytes) == crc).then_some(bytes))
+        Ok((bytes.len() == len as usize && checksum(&bytes) == crc).then_some(bytes))
     }
 
     fn read(&self, path: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
@@ -189,7 +187,7 @@ impl Locator {
 
     fn parse(bytes: &[u8], size: u64, end: End) -> Option<Self> {
         let (fields, crc) = bytes.split_last_chunk().filter(|_| bytes.len() == LOCATOR_BYTES as usize)?;
-        let mut rest = fields.strip_prefix(MAGIC).filter(|_| crc32fast::hash(fields) == u32::from_le_bytes(*crc))?;
+        let mut rest = fields.strip_prefix(MAGIC).filter(|_| checksum(fields) == u32::from_le_bytes(*crc))?;
         let [summary_len, summary_crc, index_len, index_crc] = std::array::from_fn(|_| rest.get_u32_le());
         let blocks_offset = LOCATOR_BYTES + u64::from(summary_len) + u64::from(index_len);
         let tail_offset = size.checked_sub(blocks_offset)?;
@@ -255,22 +253,20 @@ impl Table {
         Ok(read_summary(&self.files, &self.path, self.size, end)?.is_some() && self.read_index(end)?.is_some())
     }
 
+    /// A block is whole or lost: an entry without its evidence would pass for stored, and keep a
+    /// second import from mending it.
     pub fn block(&self, opened: &Opened, info: &BlockInfo) -> Result<Option<Block>> {
-        let frame =
-            self.frame(opened.blocks_offset.saturating_add(info.offset), info.entries_bytes, info.entries_crc)?;
-        Ok(frame.and_then(|frame| Block::unpack(&frame)))
-    }
-
-    pub fn evidence(&self, opened: &Opened, info: &BlockInfo, block: &Block) -> Result<Option<Vec<Bytes>>> {
-        let offset = opened.blocks_offset.saturating_add(info.offset).saturating_add(info.entries_bytes.into());
-        Ok(self.frame(offset, info.evidence_bytes, info.evidence_crc)?.and_then(|frame| block.unpack_evidence(&frame)))
-    }
-
-    fn frame(&self, offset: u64, len: u32, crc: u32) -> Result<Option<Vec<u8>>> {
-        if offset.saturating_add(len.into()) > self.size {
+        let offset = opened.blocks_offset.saturating_add(info.offset);
+        if offset.saturating_add(info.entries_bytes.into()).saturating_add(info.evidence_bytes.into()) > self.size {
             return Ok(None);
         }
-        self.files.read_checked(&self.path, offset, len, crc)
+        let frames = self.files.read_checked(
+            &self.path,
+            offset,
+            info.entries_bytes.saturating_add(info.evidence_bytes),
+            info.crc,
+        )?;
+        Ok(frames.and_then(|frames| Block::unpack(frames.into(), info.entries_bytes as usize)))
     }
 
     pub fn may_touch(&self, window: Window) -> bool {

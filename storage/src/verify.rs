@@ -20,9 +20,14 @@ pub struct Verification {
     pub torn: Vec<(String, u64)>,
 }
 
-pub(crate) fn verify(files: &Files, snapshot: &Snapshot, store_id: u64) -> Result<Verification> {
+pub(crate) fn verify(
+    files: &Files,
+    snapshot: &Snapshot,
+    store_id: u64,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<Verification> {
     let mut report = Verification { damage: snapshot.losses().cloned().collect(), ..Verification::default() };
-    for segment in snapshot.segments.iter() {
+    for segment in snapshot.segments.iter().take_while(|_| is_wanted()) {
         let damage = check(segment)?;
         report.records += segment.summary.records.saturating_sub(damage.iter().map(|loss| loss.records).sum());
         report.damage.extend(damage);
@@ -41,7 +46,7 @@ pub(crate) fn verify(files: &Files, snapshot: &Snapshot, store_id: u64) -> Resul
         report.damage.extend(wal.losses);
         report.torn.extend((wal.torn_bytes > 0).then_some((path, wal.torn_bytes)));
     }
-    for checkpoint in snapshot.checkpoints.iter() {
+    for checkpoint in snapshot.checkpoints.iter().take_while(|_| is_wanted()) {
         if !checkpoint.table().and_then(check).is_ok_and(|damage| damage.is_empty()) {
             checkpoint.condemn();
             report.damaged_checkpoints.push(checkpoint.path.clone());
@@ -56,10 +61,7 @@ pub(crate) fn verify(files: &Files, snapshot: &Snapshot, store_id: u64) -> Resul
 fn check(table: &Table) -> Result<Vec<Loss>> {
     let Some(opened) = table.index()? else { return Ok(vec![table.loss_of_all()]) };
     let check_block = |info| {
-        let evidence = match table.block(&opened, info)? {
-            Some(block) => table.evidence(&opened, info, &block)?,
-            None => None,
-        };
+        let evidence = table.block(&opened, info)?.and_then(|block| block.unpack_evidence());
         Ok(evidence.is_none().then(|| table.loss_of_block(info)))
     };
     let damage: Vec<_> = opened.index.blocks.par_iter().map(check_block).collect::<Result<_>>()?;

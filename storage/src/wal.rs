@@ -6,6 +6,7 @@
 use bytes::{Buf, BufMut};
 
 use crate::block::{self, Block};
+use crate::checksum;
 use crate::disk::{Disk, DiskFile};
 use crate::error::{During, Result};
 use crate::record::Record;
@@ -62,21 +63,16 @@ impl Header {
     }
 
     fn unpack(&self, following: &[u8]) -> Option<Vec<Record>> {
-        let frames =
-            following.get(..self.frames_bytes()).filter(|frames| crc32fast::hash(frames) == self.frames_crc)?;
-        let (entries, evidence) = frames.split_at(self.entries_bytes as usize);
-        let block = Block::unpack(entries)?;
-        let evidence = block.unpack_evidence(evidence)?;
+        let frames = following.get(..self.frames_bytes()).filter(|frames| checksum(frames) == self.frames_crc)?;
+        let block = Block::unpack(frames.to_vec().into(), self.entries_bytes as usize)?;
+        let evidence = block.unpack_evidence()?;
         Some(block.entries.into_iter().zip(evidence).map(|(entry, evidence)| Record { entry, evidence }).collect())
     }
 }
 
 /// The salt keeps a header that someone planted inside a record from being taken for a real one.
 fn salted_crc(store_id: u64, bytes: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(&store_id.to_le_bytes());
-    hasher.update(bytes);
-    hasher.finalize()
+    checksum(&[&store_id.to_le_bytes(), bytes].concat())
 }
 
 pub(crate) struct WalWriter {
@@ -97,19 +93,18 @@ impl WalWriter {
     /// file's end is unknown and it must not be written again.
     pub fn commit(&mut self, records: &[&Record]) -> Result<()> {
         let packed = block::pack(records);
-        let frames = [&packed.entries[..], &packed.evidence].concat();
         let times = records.iter().map(|record| record.entry.time);
         let header = Header {
             first_seq: records[0].entry.seq,
             records: records.len() as u32,
             first_time: times.clone().min().unwrap_or_default(),
             last_time: times.max().unwrap_or_default(),
-            entries_bytes: packed.entries.len() as u32,
-            evidence_bytes: packed.evidence.len() as u32,
-            frames_crc: crc32fast::hash(&frames),
+            entries_bytes: packed.entries_bytes,
+            evidence_bytes: packed.evidence_bytes(),
+            frames_crc: checksum(&packed.frames),
             body_version: self.body_version,
         };
-        self.file.append(&[header.encode(self.store_id), frames].concat()).during("write", &self.path)?;
+        self.file.append(&[header.encode(self.store_id), packed.frames].concat()).during("write", &self.path)?;
         self.file.sync().during("sync", &self.path)?;
         let receipt = Header { entries_bytes: 0, evidence_bytes: 0, ..header };
         self.file.append(&receipt.encode(self.store_id)).during("write", &self.path)

@@ -33,8 +33,15 @@ pub async fn run(session: &mut Session, words: &[String], extras: Extras) -> Res
     let (at, options) = (session.moment().await?, session.options.clone());
     let is_single = matches!(wanted[..], [(_, name)] if !name.is_empty()) && !options.all_namespaces;
     let has_several_kinds = wanted.iter().any(|(kind, _)| *kind != wanted[0].0);
-    let mut printer =
-        Printer { options: &options, extras, is_single, has_several_kinds, printed: 0, tables: Vec::new() };
+    let mut printer = Printer {
+        options: &options,
+        extras,
+        is_single,
+        has_several_kinds,
+        is_namespaced: false,
+        printed: 0,
+        tables: Vec::new(),
+    };
     let mut standing = Standing::default();
     for (kind, name) in wanted {
         let request = GetObjectsRequest { kind: kind.into(), scope: Some(options.scope(name)), at };
@@ -69,6 +76,7 @@ struct Printer<'a> {
     /// kubectl prints one named object bare, and anything else as a List.
     is_single: bool,
     has_several_kinds: bool,
+    is_namespaced: bool,
     printed: usize,
     tables: Vec<(String, Table)>,
 }
@@ -76,6 +84,7 @@ struct Printer<'a> {
 impl Printer<'_> {
     fn add(&mut self, kind: &str, items: Vec<Object>, standing: &Standing) -> Result<()> {
         let (hidden, is_single) = (if self.extras.managed_fields { &[] } else { MANAGED_FIELDS }, self.is_single);
+        self.is_namespaced |= kinds::lookup(kind).is_none_or(|known| known.namespaced);
         let (count, mut out) = (items.len(), output::stdout());
         let as_json = |object: Object, lead: &str, depth| {
             let mut text = Vec::with_capacity(3 * object.json.len());
@@ -159,7 +168,13 @@ impl Printer<'_> {
             (Some(Format::Wide) | None, printed) => {
                 standing.announce();
                 if printed == 0 {
-                    report_none("resources", self.options);
+                    report_none(
+                        "resources",
+                        &Options {
+                            all_namespaces: self.options.all_namespaces || !self.is_namespaced,
+                            ..self.options.clone()
+                        },
+                    );
                 }
                 for (number, (_, mut table)) in self.tables.into_iter().enumerate() {
                     out.write_all(if number == 0 { b"" } else { b"\n" })?;
@@ -208,7 +223,8 @@ async fn record(session: &mut Session, number: &str) -> Result<()> {
     let by = if record.actor.is_empty() { String::new() } else { format!(", by {}", record.actor) };
     say(format!("{}, from {}{by} {}", record.subject.unwrap_or_default().key(), record.source, record.r#type)
         .trim_end())?;
-    record.events.iter().try_for_each(|event| say(&format!("  {:11}{}", event.family(), describe(event, None))))?;
+    let mut events = record.events.iter().filter(|event| record.json.is_empty() || !event.is_declaration());
+    events.try_for_each(|event| say(&format!("  {:11}{}", event.family(), describe(event, None))))?;
     if !record.json.is_empty() {
         let value: serde_json::Value = serde_json::from_str(&record.json).map_err(|_| undecodable())?;
         say("")?;

@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use crate::api::{Change, GetTimelineRequest, ReplayRequest};
+use crate::analysis::describe::describe;
+use crate::api::{Change, Event, GetTimelineRequest, ReplayRequest};
 use crate::cli::args::{Options, kind_and_name};
 use crate::cli::connect::Session;
 use crate::cli::output::{self, Document, Standing, Syntax, note};
@@ -79,7 +80,9 @@ impl<'a> Rows<'a> {
     }
 
     fn print(&mut self, changes: &[Change]) -> Result<()> {
-        for change in changes {
+        let is_condition = |change: &Change| change.family == "condition" && !self.options.is_wide();
+        for row in changes.chunk_by(|a, b| a.seq == b.seq && is_condition(a) && is_condition(b)) {
+            let change = &row[0];
             let (time, subject) = (change.time.unwrap_or_default(), change.subject.clone().unwrap_or_default());
             let day = Some(output::local(time, "%F (%Z)"));
             if day != self.day {
@@ -91,7 +94,7 @@ impl<'a> Rows<'a> {
             if self.options.all_namespaces && !subject.namespace.is_empty() {
                 object = format!("{} {object}", subject.namespace);
             }
-            let mut what = change.summary.clone();
+            let mut what = if row.len() > 1 { without_messages(row) } else { change.summary.clone() };
             what.extend((!change.actor.is_empty()).then(|| format!(" [request by {}]", change.actor)));
             what.extend(change.inferred.then_some(" [inferred]"));
             let cells = [Some(output::local(time, "%T%.3f")), Some(change.seq.to_string())];
@@ -100,4 +103,11 @@ impl<'a> Rows<'a> {
         }
         self.table.print()
     }
+}
+
+/// The conditions that one write changed, on one line.
+fn without_messages(changes: &[Change]) -> String {
+    let brief =
+        |change: &Change| change.event.clone().map(|event| describe(&Event { message: String::new(), ..event }, None));
+    changes.iter().filter_map(brief).collect::<Vec<_>>().join(", ")
 }

@@ -16,14 +16,13 @@ use kubetwin_storage::Record;
 use super::Redactor;
 use crate::api::{Condition, Event, Metadata, Phase, Subject};
 use crate::event::key::Key;
-use crate::event::{Body, DeletionState, Role, Source, WatchType, What, kinds};
+use crate::event::{Body, DeletionState, FACTS_MAX, Role, Source, WatchType, What, kinds};
 use crate::json::Json;
 use crate::time::Time;
 
 /// The API server takes requests of at most 3 MiB, and a reply with this much fits gRPC's default 4 MiB.
 pub const OBJECT_BYTES_MAX: usize = 3584 << 10;
-/// A pod of 100 containers states about 300 events.
-pub const EVENTS_MAX: usize = 2000;
+const SPREAD_CONSTRAINTS_MAX: usize = 100;
 
 thread_local! {
     static EVIDENCE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -78,9 +77,7 @@ pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Resul
         events.of_revision(object, &kind, sighting.watch_type);
         own_key.encode()
     };
-    if events.list.len() > EVENTS_MAX {
-        return Err(format!("it states more than the limit of {EVENTS_MAX} conditions and container states"));
-    }
+    check_counts(&events.list)?;
 
     let missing = [("apiVersion", api_version, own_version), ("kind", bare_kind, own_kind)];
     let missing: Vec<_> =
@@ -91,6 +88,20 @@ pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Resul
         Bytes::copy_from_slice(buffer)
     });
     within_limit(body.into_record(key, sighting.time, &events.list, evidence)).map(|record| (record, kind))
+}
+
+/// Deriving conditions and skew takes more than linear time in these.
+pub(super) fn check_counts(events: &[Event]) -> Result<(), String> {
+    let pods = events.iter().filter_map(|event| if let Some(What::Pod(pod)) = &event.fact { Some(pod) } else { None });
+    if events.len() + pods.clone().map(|pod| pod.containers.len() + pod.readiness_gates.len()).sum::<usize>()
+        > FACTS_MAX
+    {
+        Err(format!("it has more than the limit of {FACTS_MAX} containers, conditions and other facts"))
+    } else if pods.flat_map(|pod| &pod.placement).any(|placement| placement.spread.len() > SPREAD_CONSTRAINTS_MAX) {
+        Err(format!("it has more than the limit of {SPREAD_CONSTRAINTS_MAX} spread constraints"))
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn within_limit(record: Record) -> Result<Record, String> {
@@ -129,7 +140,7 @@ impl Events<'_> {
 
     fn of_revision(&mut self, object: Json, kind: &str, watch_type: WatchType) {
         let (metadata, spec, status) = (object.get("metadata"), object.get("spec"), object.get("status"));
-        self.state(What::Metadata(metadata_of(metadata)), None);
+        self.state(What::Metadata(metadata_of(metadata).into()), None);
         match kind {
             kinds::POD => pod::translate(metadata, spec, status, self),
             kinds::NODE => node::translate(spec, status, self),

@@ -21,7 +21,7 @@ pub(super) fn translate(spec: Json, status: Json, events: &mut Events) {
         boot_id: info.get("bootID").string(),
         pod_cidrs: spec.get("podCIDRs").strings(),
     };
-    events.state(What::Node(declared), None);
+    events.state(What::Node(declared.into()), None);
 
     let (ready, unavailable) = (condition_of(status, "Ready"), condition_of(status, "NetworkUnavailable"));
     let broken = match () {

@@ -13,7 +13,7 @@ pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut E
     let (host_network, restarts) = (declared.host_network, matches!(&*declared.restart_policy, "" | "Always"));
     let sidecars: Vec<_> =
         declared.containers.iter().filter(|it| it.kind() == ContainerKind::Sidecar).map(|it| it.name.clone()).collect();
-    events.state(What::Pod(declared), None);
+    events.state(What::Pod(declared.into()), None);
     lifecycle(metadata, events);
     scheduling(spec, status, events);
 

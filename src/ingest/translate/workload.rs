@@ -32,7 +32,7 @@ pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut E
         partition: rolling.get("partition").string(),
         hooks: hooks.map(|(name, value)| (name.to_owned(), hook(value))).collect(),
     };
-    events.state(What::Workload(declared), None);
+    events.state(What::Workload(declared.into()), None);
 
     let count = |names: &[&str]| names.iter().fold(Json::ABSENT, |found, name| found.or(status.get(name))).count();
     let replicas = Replicas {
