@@ -15,6 +15,8 @@ pub enum ErrorKind {
     Exhausted,
     /// The store is not in a state to answer.
     Precondition,
+    /// The caller has not shown the right to do this.
+    Denied,
     Unavailable,
     DataLoss,
     Internal,
@@ -95,4 +97,9 @@ impl From<std::io::Error> for Error {
         };
         error.downcast::<Self>().unwrap_or_else(|error| Self::new(kind, error.to_string()))
     }
+}
+
+/// The root of a chain of errors, which is the one that says what happened.
+pub fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -27,7 +27,9 @@ impl Time {
     }
 
     pub fn now() -> Self {
-        Timestamp::now().into()
+        // Nanoseconds would only make the log larger.
+        let now = Self::from(Timestamp::now());
+        Self { nanos: now.nanos / 1_000 * 1_000, ..now }
     }
 
     /// Since the Unix epoch, as the log counts. Saturates outside the years 1678 to 2261.

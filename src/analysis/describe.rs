@@ -70,6 +70,10 @@ pub fn describe(event: &Event, previous: Option<&Event>) -> String {
             SchedulingState::Unschedulable | SchedulingState::Unspecified => "unschedulable".into(),
         },
         (Some(What::Container(container)), _) => container_step(container),
+        (Some(What::Heartbeat(heartbeat)), _) if heartbeat.stopped => {
+            format!("stopped renewing its Lease; the last renewal was at {}", event.at.unwrap_or_default())
+        }
+        (Some(What::Heartbeat(_)), _) => "renews its Lease again".into(),
         (Some(What::Coverage(coverage)), _) => format!("a source showed {}", list(&coverage.kinds)),
         (None, _) => String::new(),
     };

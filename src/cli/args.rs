@@ -1,9 +1,11 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::limits::{self, Limit};
 use super::when::When;
 use crate::api::Scope;
 use crate::error::{Error, Result};
@@ -82,10 +84,59 @@ pub enum Command {
     Verify,
     /// Serve the twin over gRPC
     Serve {
-        /// HOST:PORT; port 0 picks a free one
-        #[arg(long, default_value = "127.0.0.1:7312")]
-        listen: String,
+        #[command(flatten)]
+        serving: Serving,
     },
+    /// Watch a cluster, and serve the twin meanwhile; -n takes a list, and the default is all namespaces
+    Record {
+        /// [default: $KUBECONFIG, ~/.kube/config, or the pod's own service account]
+        #[arg(long, value_name = "PATH")]
+        kubeconfig: Option<PathBuf>,
+        /// The kubeconfig context to use
+        #[arg(long)]
+        context: Option<String>,
+        /// More kinds to record, such as services,rollouts.argoproj.io
+        #[arg(long, value_delimiter = ',')]
+        kinds: Vec<String>,
+        #[command(flatten)]
+        serving: Serving,
+    },
+}
+
+#[derive(Args)]
+pub struct Serving {
+    /// HOST:PORT; port 0 picks a free one
+    #[arg(long, default_value = "127.0.0.1:7312")]
+    pub listen: String,
+    /// The server's certificate chain, in PEM
+    #[arg(long, value_name = "PATH", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "PATH", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// The token that allows reading
+    #[arg(long, value_name = "PATH")]
+    pub read_token_file: Option<PathBuf>,
+    /// The token that allows appending
+    #[arg(long, value_name = "PATH")]
+    pub append_token_file: Option<PathBuf>,
+    /// State that a proxy in front provides TLS and decides who may read
+    #[arg(long)]
+    pub behind_proxy: bool,
+    /// How long recorded and appended evidence is kept, or `forever` [default: 7d for record, forever for serve]
+    #[arg(long, value_name = "AGE", value_parser = limits::age)]
+    pub retain: Option<Limit<Duration>>,
+    /// How much of it is kept, or `unlimited` [default: 4GiB for record, unlimited for serve]
+    #[arg(long, value_name = "SIZE", value_parser = limits::size)]
+    pub retain_size: Option<Limit<u64>>,
+    #[arg(long, default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Args, Clone, Default)]
@@ -97,6 +148,12 @@ pub struct Options {
     /// Ask a remote twin
     #[arg(long, global = true, value_name = "URL")]
     pub server: Option<String>,
+    /// The token for --server [default: $KUBETWIN_TOKEN]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub token_file: Option<PathBuf>,
+    /// The authority that signed the certificate of --server [default: the system's]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub ca_file: Option<PathBuf>,
     /// Answer straight from a file, with no store; repeatable
     #[arg(short, long = "filename", global = true, value_name = "PATH")]
     pub files: Vec<PathBuf>,

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::HeaderValue;
 use tonic::body::Body;
-use tonic::codegen::http;
-use tonic::transport::Endpoint;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tower::ServiceExt;
 use tower::util::BoxCloneService;
 
@@ -18,12 +18,12 @@ use super::when::When;
 use crate::api::twin_service_client::TwinServiceClient;
 use crate::api::twin_service_server::TwinServiceServer;
 use crate::api::{Point, StatusRequest};
-use crate::error::{Error, ErrorKind, Result};
-use crate::server::Service;
+use crate::error::{Error, ErrorKind, Result, innermost};
+use crate::server::{Service, is_loopback, read_token};
 use crate::time::Time;
 use crate::twin::Twin;
 
-/// In a store, the address of the server that holds it.
+/// In a store, the address of the server that holds it, and on a second line a token for it.
 pub const SERVER_FILE: &str = "server";
 const PATIENCE: Duration = Duration::from_secs(3);
 /// A spread group lists every node, which can pass gRPC's default limit in the largest clusters.
@@ -51,7 +51,7 @@ impl Session {
         {
             return Err(Error::invalid("give only one of --store, --server and -f"));
         } else if let Some(url) = &options.server {
-            return Ok(session(remote(url).await?, Outcome::Sound, None));
+            return Ok(session(remote(url, &Credentials::of(&options)?).await?, Outcome::Sound, None));
         } else if !options.files.is_empty() {
             let (twin, outcome) = import::into_memory(&options.files)?;
             return Ok(session(in_process(twin.into()), outcome, None));
@@ -108,32 +108,71 @@ fn client(transport: Transport) -> Client {
     TwinServiceClient::new(transport).max_decoding_message_size(REPLY_BYTES_MAX)
 }
 
+/// What a client shows to a server, and expects of it.
+#[derive(Default)]
+pub struct Credentials {
+    token: Option<String>,
+    authority: Option<Vec<u8>>,
+}
+
+impl Credentials {
+    pub fn of(options: &Options) -> Result<Self> {
+        let token = options.token_file.as_deref().map(read_token).transpose()?.or(std::env::var("KUBETWIN_TOKEN").ok());
+        let authority = options
+            .ca_file
+            .as_ref()
+            .map(|path| std::fs::read(path).map_err(|error| Error::from(error).about(path.display())));
+        Ok(Self { token, authority: authority.transpose()? })
+    }
+}
+
 /// The server that holds a store, if one does.
 pub async fn holder(store: &Path) -> Option<Result<Client>> {
-    let address = std::fs::read_to_string(store.join(SERVER_FILE)).ok().filter(|_| Twin::is_held(store))?;
+    let text = std::fs::read_to_string(store.join(SERVER_FILE)).ok().filter(|_| Twin::is_held(store))?;
+    let mut lines = text.lines();
+    let (address, credentials) =
+        (lines.next()?, Credentials { token: lines.next().map(String::from), authority: None });
     Some(
-        remote(address.trim())
+        remote(address, &credentials)
             .await
             .map_err(|error| error.about(format_args!("{} is held by a server", store.display()))),
     )
 }
 
 /// Makes sure that the server answers, and that a call ends if it stops doing so.
-pub async fn remote(url: &str) -> Result<Client> {
-    let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-    let endpoint = Endpoint::from_shared(full).map_err(|_| Error::invalid(format!("{url:?} is not a URL")))?;
-    let endpoint = endpoint.http2_keep_alive_interval(5 * PATIENCE).keep_alive_timeout(5 * PATIENCE);
-    let connect = async {
-        let channel = endpoint.connect().await.map_err(|error| innermost(&error))?;
-        let mut client =
-            client(BoxCloneService::new(channel.map_err(|error| tonic::Status::unavailable(innermost(&error)))));
-        client.status(StatusRequest {}).await.map_err(|status| status.message().to_owned())?;
-        Ok(client)
+pub async fn remote(url: &str, credentials: &Credentials) -> Result<Client> {
+    let scheme = if credentials.authority.is_some() { "https" } else { "http" };
+    let full = if url.contains("://") { url.to_owned() } else { format!("{scheme}://{url}") };
+    let mut endpoint = Endpoint::from_shared(full).map_err(|_| Error::invalid(format!("{url:?} is not a URL")))?;
+    if endpoint.uri().scheme_str() == Some("https") {
+        let tls = match &credentials.authority {
+            Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        endpoint = endpoint.tls_config(tls).map_err(|error| Error::invalid(innermost(&error)))?;
+    } else if credentials.token.is_some() && !is_loopback(endpoint.uri().host().unwrap_or_default()) {
+        return Err(
+            Error::invalid(format!("the token would travel to {url} in the clear")).advise("use an https:// URL")
+        );
+    }
+    let bearer = credentials.token.as_ref().map(|token| HeaderValue::try_from(format!("Bearer {}", token.trim())));
+    let bearer = bearer.transpose().map_err(|_| Error::invalid("the token is not one line of plain text"))?;
+    let authorize = move |mut request: http::Request<Body>| {
+        request.headers_mut().extend(bearer.clone().map(|bearer| (http::header::AUTHORIZATION, bearer)));
+        request
     };
-    let connected = tokio::time::timeout(PATIENCE, connect).await.unwrap_or_else(|_| Err("no answer in time".into()));
-    connected.map_err(|why: String| Error::new(ErrorKind::Unavailable, format!("cannot reach a twin at {url}: {why}")))
-}
-
-fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    let endpoint = endpoint.http2_keep_alive_interval(5 * PATIENCE).keep_alive_timeout(5 * PATIENCE);
+    let unreachable = |why: &str| Error::new(ErrorKind::Unavailable, format!("cannot reach a twin at {url}: {why}"));
+    let connect = async {
+        let channel = endpoint.connect().await.map_err(|error| unreachable(&innermost(&error)))?;
+        let channel = channel.map_request(authorize).map_err(|error| tonic::Status::unavailable(innermost(&error)));
+        let mut client = client(BoxCloneService::new(channel));
+        match client.status(StatusRequest {}).await.map_err(Error::from) {
+            Err(error) if error.kind == ErrorKind::Denied => {
+                Err(error.advise("give the token with --token-file, or in KUBETWIN_TOKEN"))
+            }
+            other => other.map(|_| client).map_err(|error| unreachable(&error.message)),
+        }
+    };
+    tokio::time::timeout(PATIENCE, connect).await.unwrap_or_else(|_| Err(unreachable("no answer in time")))
 }

@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod connect;
+mod limits;
 mod output;
 mod table;
 mod when;

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::args::{Format, Options};
 use crate::api::{Gap, Moment};
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::kinds;
 use crate::time::Time;
 
 pub static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
@@ -49,7 +50,10 @@ pub fn full(time: Option<Time>) -> String {
 }
 
 pub fn gap(gap: &Gap) -> String {
-    format!("from {} to {}: {}", full(gap.from), full(gap.to), gap.reason)
+    let is_named = |kind: &String| gap.reason.contains(&kinds::plural(kind));
+    let kinds: Vec<_> = gap.kinds.iter().filter(|kind| !is_named(kind)).map(|kind| kinds::plural(kind)).collect();
+    let scope = if (1..=3).contains(&kinds.len()) { format!("in {} ", kinds.join(", ")) } else { String::new() };
+    format!("{scope}from {} to {}: {}", full(gap.from), full(gap.to), gap.reason)
 }
 
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {

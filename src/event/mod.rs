@@ -60,7 +60,7 @@ impl Event {
             Some(What::Scheduling(_)) => "scheduling",
             Some(What::Deletion(_)) => "deletion",
             Some(What::Lifecycle(_)) => "lifecycle",
-            Some(What::Node(_)) => "node",
+            Some(What::Node(_) | What::Heartbeat(_)) => "node",
             Some(What::Workload(_) | What::Replicas(_)) => "workload",
             Some(What::Coverage(_)) => "coverage",
             None => "event",

@@ -21,8 +21,8 @@ pub enum Role {
     Statement = 2,
     /// A Kubernetes Event about the subject.
     Notice = 3,
-    /// A line from a node's log.
-    LogLine = 4,
+    /// A remark about the subject, such as a line from a node's log. Like a notice, it does not show that the subject exists.
+    Remark = 4,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -103,6 +103,9 @@ pub struct Body {
     /// A hash of evidence that has no version, so that equal bodies mean equal records.
     #[prost(fixed64, tag = "14")]
     fingerprint: u64,
+    /// A consistent list showed this version after a higher one, so etcd was restored from a backup.
+    #[prost(bool, tag = "15")]
+    pub rewinds: bool,
 }
 
 impl Body {

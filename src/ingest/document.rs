@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use kubetwin_storage::Record;
 
+use super::translate::record_of_removal;
 use super::{Redactor, Sighting, audit, record_from_client, record_of};
 use crate::api::{Coverage, NewRecord, Problem};
 use crate::event::key::{self, Key};
@@ -66,7 +67,7 @@ impl Seen {
             from: Some(from),
             to: Some(to),
             kinds: kinds.into_iter().collect(),
-            namespaces: Vec::new(),
+            ..Coverage::default()
         };
         let name = siphasher::sip::SipHasher13::new().hash(&prost::Message::encode_to_vec(&coverage));
         let body =
@@ -156,11 +157,14 @@ impl<'a> Harvest<'a> {
     }
 
     pub fn object(&mut self, object: Json, sighting: Sighting) -> Result<(), String> {
-        let (record, kind) = record_of(object, sighting, self.redactor)?;
+        self.add(record_of(object, sighting, self.redactor)?, sighting);
+        Ok(())
+    }
+
+    fn add(&mut self, (record, kind): (Record, String), sighting: Sighting) {
         self.records.push(record);
         let is_listed = sighting.source == Source::List || sighting.inferred;
         if is_listed { &mut self.listed } else { &mut self.watched }.add(kind, sighting.time);
-        Ok(())
     }
 
     /// A deletion whose evidence names the object and does not show it.
@@ -172,13 +176,11 @@ impl<'a> Harvest<'a> {
             self.skip("audit entries for deletions that do not name the kind");
             return Ok(());
         };
-        let mut metadata = serde_json::json!({"name": reference.get("name").str(), "uid": uid});
-        if known.namespaced {
-            metadata["namespace"] = reference.get("namespace").str().into();
-        }
-        let stub = serde_json::json!({"apiVersion": known.api_version, "kind": known.kind, "metadata": metadata});
-        let sighting = Sighting { watch_type: WatchType::Deleted, ..sighting };
-        json::parse(&mut stub.to_string().into_bytes(), |stub| self.object(stub, sighting)).flatten()
+        let namespace = if known.namespaced { reference.get("namespace").str() } else { "" };
+        let subject = Key::new(known.kind, namespace, reference.get("name").str()).subject(uid);
+        let sighting = Sighting { api_version: known.api_version, kind: known.kind, ..sighting };
+        self.add(record_of_removal(&subject, sighting, self.redactor)?, sighting);
+        Ok(())
     }
 
     /// A client's own events, as `export` writes them.

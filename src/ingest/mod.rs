@@ -4,6 +4,7 @@ mod audit;
 mod document;
 mod framing;
 mod import;
+pub mod live;
 mod redact;
 mod scrub;
 mod translate;

@@ -52,7 +52,8 @@ fn statement(new: NewRecord, time: Time, redactor: &Redactor) -> Result<Record, 
             event.at.get_or_insert(time);
         }
     }
-    let mut body = Body::new(Role::Statement, Source::Client);
+    let is_remark = events.iter().all(|event| matches!(event.fact, Some(What::Heartbeat(_))));
+    let mut body = Body::new(if is_remark { Role::Remark } else { Role::Statement }, Source::Client);
     body.uid = subject.uid.clone();
     within_limit(body.into_record(key.encode(), time, &events, Bytes::new()))
 }
@@ -71,7 +72,7 @@ fn check(event: &Event, kind: &str) -> Result<(), &'static str> {
         What::Condition(it) if it.r#type.is_empty() || !matches!(&*it.status, "True" | "False" | "Unknown") => {
             return Err("needs a type, and a status of True, False or Unknown");
         }
-        What::Node(_) if kind != kinds::NODE => return Err("applies only to a Node"),
+        What::Node(_) | What::Heartbeat(_) if kind != kinds::NODE => return Err("applies only to a Node"),
         What::Coverage(_) => return Err("is coverage, which only the twin itself records"),
         What::Pod(_) | What::Sandbox(_) | What::Container(_) | What::Scheduling(_) | What::Lifecycle(_) => true,
         _ => false,

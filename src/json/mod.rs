@@ -21,7 +21,7 @@ thread_local! {
 pub fn parse<T>(text: &mut [u8], read: impl FnOnce(Json) -> T) -> Result<T, String> {
     let (mut buffers, tape) =
         SCRATCH.take().unwrap_or_else(|| (Buffers::with_max_depth(4096, DEPTH_MAX), Tape::null()));
-    let mut tape = tape.reset();
+    let (mut tape, is_small) = (tape.reset(), text.len() < 256 << 10);
     let result = match simd_json::fill_tape(text, &mut buffers, &mut tape) {
         Ok(()) => Ok(read(Json(&tape.0))),
         Err(error) => Err(match error.error() {
@@ -30,7 +30,8 @@ pub fn parse<T>(text: &mut [u8], read: impl FnOnce(Json) -> T) -> Result<T, Stri
             _ => "not valid JSON".to_owned(),
         }),
     };
-    SCRATCH.set(Some((buffers, tape.reset())));
+    // One large document would otherwise leave each thread with buffers of its size.
+    SCRATCH.set(is_small.then(|| (buffers, tape.reset())));
     result
 }
 

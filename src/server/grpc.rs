@@ -38,8 +38,8 @@ impl Service {
         Self { twin, calls: Calls::new(watch::channel(false).1), writer: None, importing: Semaphore::new(1).into() }
     }
 
-    pub fn new(twin: Arc<Twin>, takes_writes: bool, stopped: watch::Receiver<bool>) -> Result<Self> {
-        let writer = if takes_writes { Some((CommitQueue::start(twin.clone()), twin.redactor()?)) } else { None };
+    pub fn new(twin: Arc<Twin>, queue: Option<CommitQueue>, stopped: watch::Receiver<bool>) -> Result<Self> {
+        let writer = queue.map(|queue| twin.redactor().map(|redactor| (queue, redactor))).transpose()?;
         Ok(Self { calls: Calls::new(stopped), writer, ..Self::read_only(twin) })
     }
 
@@ -163,7 +163,7 @@ async fn append(
                     .map_err(|problem| Error::invalid(format!("record {number} was refused: {problem}")))
             };
             let records = request.records.into_iter().enumerate().map(translate).collect::<Result<_>>()?;
-            if submitted.send(queue.submit(records).await).await.is_err() {
+            if submitted.send(queue.submit(records).await?).await.is_err() {
                 break;
             }
         }

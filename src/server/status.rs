@@ -8,7 +8,9 @@ const HINT: &str = "\nhint: ";
 /// A status travels in a header, and clients limit those to as little as 8 KB.
 const MESSAGE_CHARACTERS_MAX: usize = 600;
 
-const CODES: [(ErrorKind, Code); 9] = [
+const CODES: [(ErrorKind, Code); 11] = [
+    (ErrorKind::Denied, Code::PermissionDenied),
+    (ErrorKind::Denied, Code::Unauthenticated),
     (ErrorKind::Invalid, Code::InvalidArgument),
     (ErrorKind::NotFound, Code::NotFound),
     (ErrorKind::OutOfRange, Code::OutOfRange),

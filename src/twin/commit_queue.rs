@@ -13,6 +13,7 @@ const QUEUED_BYTES_MAX: u32 = 32 << 20;
 
 #[derive(Clone)]
 pub struct CommitQueue {
+    twin: Arc<Twin>,
     requests: mpsc::UnboundedSender<Request>,
     room: Arc<Semaphore>,
 }
@@ -30,24 +31,26 @@ impl CommitQueue {
     /// Its thread ends with the last copy of the queue.
     pub fn start(twin: Arc<Twin>) -> Self {
         let (requests, mut queued) = mpsc::unbounded_channel();
+        let writer = twin.clone();
         std::thread::spawn(move || {
             let mut group = Vec::new();
             while queued.blocking_recv_many(&mut group, usize::MAX) > 0 {
-                commit(&twin, std::mem::take(&mut group));
+                commit(&writer, std::mem::take(&mut group));
             }
         });
-        Self { requests, room: Arc::new(Semaphore::new(QUEUED_BYTES_MAX as usize)) }
+        Self { twin, requests, room: Arc::new(Semaphore::new(QUEUED_BYTES_MAX as usize)) }
     }
 
     /// Records are committed in the order in which this returns.
-    pub async fn submit(&self, records: Vec<Record>) -> Receipt {
+    pub async fn submit(&self, records: Vec<Record>) -> Result<Receipt> {
+        self.twin.admit(&records)?;
         let bytes: usize = records.iter().map(|record| record.size() + size_of::<Record>()).sum();
         let (reply, receipt) = oneshot::channel();
         if let Ok(room) = self.room.clone().acquire_many_owned(bytes.clamp(256, QUEUED_BYTES_MAX as usize) as u32).await
         {
             self.requests.send(Request { records, reply, room }).ok();
         }
-        Receipt(receipt)
+        Ok(Receipt(receipt))
     }
 }
 

@@ -47,7 +47,7 @@ impl Reading {
             let Found { mut items, doubts } = found?;
             let is_other_namespace = |key: Key| key.kind == kinds::NAMESPACE && ![key.name, ""].contains(&&*namespace);
             items.retain(|record| !record.subject.as_ref().is_some_and(|subject| is_other_namespace(subject.key())));
-            Ok(Page { moment: paged.span_moment(span, None, &doubts.losses), items })
+            Ok(Page { moment: paged.span_moment(span, ("", &namespace), &doubts.losses), items })
         })))
     }
 

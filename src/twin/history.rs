@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use kubetwin_storage::{KeyRange, Window};
+use kubetwin_storage::{KeyRange, Origin, Window};
 
 use super::cursor::Cursor;
 use super::{Answer, Page, Reading};
@@ -112,13 +112,14 @@ impl Noted {
     }
 
     fn into_api(self) -> api::Change {
+        let event = self.fact.to_event();
         api::Change {
             time: Some(Time::from_nanos(self.time)),
             seq: self.seq,
             subject: Some(Key::decode(&self.key).subject(&self.uid)),
             family: self.fact.family().into(),
-            summary: describe(&self.fact, self.previous.as_deref()),
-            event: Some(self.fact.to_event()),
+            summary: describe(&event, self.previous.as_deref()),
+            event: Some(event),
             inferred: self.inferred,
             actor: self.actor.into(),
         }
@@ -196,9 +197,11 @@ impl Reading {
                 echoes.drop_from(&mut changes);
                 waiting = changes.into_iter();
             }
-            let kind = Some(&*interest.kind).filter(|kind| !kind.is_empty());
             let items = waiting.by_ref().take(CHANGES_PER_PAGE).map(Noted::into_api).collect();
-            Some(Ok(Page { moment: reading.span_moment(span, kind, &cursor.losses), items }))
+            Some(Ok(Page {
+                moment: reading.span_moment(span, (&interest.kind, &interest.namespace), &cursor.losses),
+                items,
+            }))
         })))
     }
 
@@ -234,6 +237,13 @@ impl Follower {
         Ok(Self { interest, cursor, echoes: Echoes::default() })
     }
 
+    /// Passes over everything so far if a file was imported meanwhile, for a follower that wants only what is happening.
+    pub fn skip_imports(&mut self, reading: &Reading) {
+        if reading.snapshot.summaries().any(|it| it.origin() == Origin::Imported && it.last_seq > self.cursor.seq) {
+            self.cursor = reading.live.clone().unwrap_or_else(|| Cursor::unknowing(reading.last_seq()));
+        }
+    }
+
     /// `None` once it has caught up with the reading.
     pub fn next(&mut self, reading: &Reading) -> Result<Option<Page<api::Change>>> {
         let last_seq = reading.last_seq().min(self.cursor.seq + reading.tuning.window_records);
@@ -248,7 +258,7 @@ impl Follower {
         changes.sort_by_key(|change| change.seq);
         self.echoes.drop_from(&mut changes);
         let end = reading.range()?.1;
-        let moment = api::Moment { last_seq, ..reading.span_moment((end, end), None, &self.cursor.losses) };
+        let moment = api::Moment { last_seq, ..reading.span_moment((end, end), ("", ""), &self.cursor.losses) };
         self.cursor =
             reading.live.clone().filter(|live| live.seq == last_seq).unwrap_or_else(|| Cursor::unknowing(last_seq));
         Ok(Some(Page { moment, items: changes.into_iter().map(Noted::into_api).collect() }))

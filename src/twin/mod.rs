@@ -9,6 +9,8 @@ mod history;
 mod missing;
 mod objects;
 mod reading;
+mod recording;
+mod retention;
 mod views;
 mod watch;
 
@@ -18,15 +20,19 @@ use std::sync::Arc;
 
 pub use commit_queue::CommitQueue;
 pub use history::{Follower, Interest};
-use kubetwin_storage::{self as storage, Appended, Disk, Folder, Log, MemoryDisk, Record};
+use kubetwin_storage::{self as storage, Appended, Disk, Folder, KeyRange, Log, MemoryDisk, Record, Window};
 use parking_lot::Mutex;
 pub use reading::{Answer, Page, Reading};
+pub use recording::RecorderSink;
+pub use retention::Retention;
 use tokio::sync::watch as latest;
 pub use watch::ViewWatcher;
 
 use self::cursor::Cursor;
 use crate::api::{Damage, ImportResponse, VerifyResponse};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::key::Key;
+use crate::event::kinds;
 use crate::ingest::{self, ImportOptions, Redactor, TRANSLATOR_VERSION};
 use crate::time::Time;
 use crate::view::STATE_VERSION;
@@ -86,9 +92,8 @@ impl Twin {
             .map_err(|error| error.about(path.display()))
     }
 
-    pub fn write_folder(path: &Path) -> Result<Self> {
-        Self::open_for_writing(Arc::new(Folder::new(path)), Tuning::default())
-            .map_err(|error| error.about(path.display()))
+    pub fn write_folder(path: &Path, tuning: Tuning) -> Result<Self> {
+        Self::open_for_writing(Arc::new(Folder::new(path)), tuning).map_err(|error| error.about(path.display()))
     }
 
     pub fn in_memory() -> Result<Self> {
@@ -124,6 +129,24 @@ impl Twin {
         Ok(Redactor::new(&self.log.secret_key()?))
     }
 
+    /// Refuses evidence from another cluster. A cluster is told by the UID of its `kube-system`.
+    pub fn admit(&self, records: &[Record]) -> Result<()> {
+        let key = Key::new(kinds::NAMESPACE, "", "kube-system").encode();
+        let mut entries: Vec<_> =
+            records.iter().filter(|record| record.entry.key == key).map(|it| it.entry.clone()).collect();
+        if entries.is_empty() {
+            return Ok(());
+        }
+        entries.splice(..0, self.log.snapshot().reader().scan(&KeyRange::only(&key), Window::ALL)?);
+        let mut uids: Vec<_> =
+            fold::observations(entries)?.into_iter().map(|it| it.body.uid).filter(|uid| !uid.is_empty()).collect();
+        uids.dedup();
+        let [ours, theirs, ..] = &uids[..] else { return Ok(()) };
+        let message =
+            format!("this is another cluster: its kube-system namespace has UID {theirs}, and the store's has {ours}");
+        Err(Error::new(ErrorKind::Precondition, message).advise("give each cluster a store of its own, with --store"))
+    }
+
     /// Returns once the records are durable and in the views.
     pub fn append(&self, records: Vec<Record>) -> Result<Vec<Appended>> {
         // Sealing normally happens in the background. If it falls behind, writers wait for it.
@@ -137,7 +160,10 @@ impl Twin {
 
     pub fn import(&self, file: impl Read + Send, listed_at: Option<Time>) -> Result<ImportResponse> {
         let options = ImportOptions { listed_at, batch_bytes: self.tuning.import_bytes };
-        let commit = |batch| Ok(self.log.append_segment(batch)?.iter().map(|it| it.is_new).collect());
+        let commit = |batch: Vec<Record>| {
+            self.admit(&batch)?;
+            Ok(self.log.append_segment(batch)?.iter().map(|it| it.is_new).collect())
+        };
         let summary = ingest::import(file, &options, &self.redactor()?, commit);
         self.publish()?;
         summary
@@ -157,6 +183,16 @@ impl Twin {
         self.publish()
     }
 
+    /// Drops the oldest recorded evidence, if there is more than `retention` allows.
+    pub fn expire(&self, retention: Retention, now: Time) -> Result<()> {
+        let _one_at_a_time = self.maintaining.lock();
+        if retention::expire(&self.log, retention, now.as_nanos())? {
+            self.log.update_catalog();
+            self.publish()?;
+        }
+        Ok(())
+    }
+
     pub fn seal(&self) -> Result<()> {
         self.log.seal()?;
         self.log.update_catalog();
@@ -169,7 +205,7 @@ impl Twin {
         if !checkpoints::are_due(&snapshot, self.tuning) || Self::is_held(path) {
             return Ok(());
         }
-        let writer = Self::write_folder(path)?;
+        let writer = Self::write_folder(path, self.tuning)?;
         let damaged = snapshot.checkpoints().iter().filter(|checkpoint| checkpoint.is_damaged());
         writer.log.remove_checkpoints(|it| damaged.clone().any(|bad| (bad.time, bad.seq) == (it.time, it.seq)))?;
         writer.maintain()

@@ -32,7 +32,7 @@ impl Reading {
             if items.is_empty() && !scope.name.is_empty() {
                 return Err(Error::not_found(format!("no Event {} existed at {}", scope.name, Time::from_nanos(at))));
             }
-            let page = Page { moment: self.moment(at, &[(&kind, &doubts)]), items };
+            let page = Page { moment: self.moment(at, &scope.namespace, &[(&kind, &doubts)]), items };
             return Ok((kind, Box::new([Ok(page)].into_iter())));
         }
         let object = |reader: &mut Reader, key: &[u8], life: &Life| {
@@ -62,14 +62,19 @@ impl Reading {
             let is_picked = (name.is_empty() || Key::decode(key).name == name) && selector.selects(life.metadata());
             if is_picked { map(reader, key, life) } else { Ok(None) }
         })?;
-        let (reading, owned_kind) = (self.clone(), kind.to_owned());
-        let page = move |Found { items, doubts }| Page { moment: reading.moment(at, &[(&owned_kind, &doubts)]), items };
+        let (reading, owned_kind, namespace) = (self.clone(), kind.to_owned(), scope.namespace.clone());
+        let page = move |Found { items, doubts }| Page {
+            moment: reading.moment(at, &namespace, &[(&owned_kind, &doubts)]),
+            items,
+        };
         if scope.name.is_empty() {
             return Ok(Box::new(found.map(move |found| found.map(&page))));
         }
         let named: Found<T> = found.by_ref().collect::<Result<_>>()?;
         if named.items.is_empty() && named.doubts.losses.is_empty() {
-            return Err(self.missing(Key::new(kind, &scope.namespace, &scope.name), (at, at)));
+            let error = self.missing(Key::new(kind, &scope.namespace, &scope.name), (at, at));
+            let doubt = page(named).moment.gaps.first().map(|gap| format!(", as far as is known: {}", gap.reason));
+            return Err(Error { message: error.message + &doubt.unwrap_or_default(), ..error });
         }
         Ok(Box::new([Ok(page(named))].into_iter()))
     }
@@ -110,7 +115,7 @@ impl Reading {
 }
 
 /// The newest revision of each Event that still existed.
-fn unexpired(notices: &mut [Observation], at: i64) -> impl Iterator<Item = &Observation> {
+pub(super) fn unexpired(notices: &mut [Observation], at: i64) -> impl Iterator<Item = &Observation> {
     notices.sort_by(order::compare);
     let mut newest = BTreeMap::<_, &Observation>::new();
     for notice in &*notices {
@@ -122,7 +127,9 @@ fn unexpired(notices: &mut [Observation], at: i64) -> impl Iterator<Item = &Obse
             *known = notice;
         }
     }
-    let is_alive = move |it: &&Observation| it.body.source() == Source::Watch || at - it.time <= EVENT_LIFETIME;
+    let is_alive = move |it: &&Observation| {
+        at - it.time <= if it.body.source() == Source::Watch { EVENT_LIFETIME_MAX } else { EVENT_LIFETIME }
+    };
     newest.into_values().filter(|it| it.body.watch_type() != WatchType::Deleted).filter(is_alive)
 }
 

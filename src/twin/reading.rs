@@ -14,10 +14,10 @@ use crate::api::point::Point as PointKind;
 use crate::api::{Gap, Moment, Point, StatusResponse};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::key::Key;
-use crate::event::{Observation, What, kinds};
+use crate::event::{Fact, Observation, kinds};
 use crate::time::Time;
 use crate::view::Life;
-use crate::view::coverage::{self, Coverage};
+use crate::view::coverage::{self, About, Coverage};
 
 const LIVE_SUBJECTS_PER_PIECE: usize = 1024;
 
@@ -98,11 +98,12 @@ impl Reading {
             records: kinds.values().sum(),
             last_seq: snapshot.last_seq(),
             kinds,
-            gaps: self.coverage().gaps(None).into_iter().chain(snapshot.losses().map(gap_of)).collect(),
+            gaps: self.coverage().gaps(("", "")).into_iter().chain(snapshot.losses().map(gap_of)).collect(),
             segments: snapshot.summaries().count() as u64,
             segment_bytes: snapshot.segment_bytes(),
             checkpoints: snapshot.checkpoints().len() as u64,
             checkpoint_bytes: snapshot.checkpoint_bytes(),
+            expired_until: snapshot.horizon().map(Time::from_nanos),
             format: FORMAT_VERSION,
             store_id: format!("{:016x}", self.store_id),
         }
@@ -153,6 +154,9 @@ impl Reading {
     pub(super) fn observation(&self, seq: u64) -> Result<Observation> {
         let last = self.last_seq();
         fold::observations(self.snapshot.reader().arrivals(seq, seq)?)?.pop().ok_or_else(|| match seq {
+            1.. if self.snapshot.summaries().any(|it| it.horizon.is_some() && seq <= it.last_seq) => {
+                Error::new(ErrorKind::OutOfRange, format!("record {seq} has expired"))
+            }
             1.. if seq <= last => {
                 Error::new(ErrorKind::DataLoss, format!("record {seq} is lost")).advise("run `kubetwin verify`")
             }
@@ -255,24 +259,22 @@ impl Reading {
     }
 
     /// For an answer about one moment that rests on objects of these kinds.
-    pub(super) fn moment(&self, at: i64, kinds: &[(&str, &Doubts)]) -> Moment {
-        let mut gaps = Vec::new();
+    pub(super) fn moment(&self, at: i64, namespace: &str, kinds: &[(&str, &Doubts)]) -> Moment {
+        let (coverage, mut gaps) = (self.coverage(), Vec::new());
         for &(kind, doubts) in kinds {
-            gaps.extend(self.coverage().gaps_at(kind, at, doubts.oldest_sighting));
-            if kind != kinds::EVENT && !self.snapshot.families().contains_key(kind) {
-                gaps.extend(self.snapshot.span().map(|(start, end)| coverage::unwatched(Some(kind), start, end)));
+            let about = (kind, if kinds::lookup(kind).is_some_and(|known| !known.namespaced) { "" } else { namespace });
+            let is_appended = || !coverage.knows((kind, "")) && self.snapshot.families().contains_key(kind);
+            if coverage.knows(about) || is_appended() {
+                gaps.extend(coverage.gaps_at(about, at, doubts.oldest_sighting));
+            } else {
+                gaps.extend(self.snapshot.span().map(|(start, end)| coverage::unwatched(about, start, end)));
             }
         }
         self.moment_with(at, gaps, kinds.iter().flat_map(|(_, doubts)| &doubts.losses))
     }
 
-    pub(super) fn span_moment<'a>(
-        &'a self,
-        (from, to): (i64, i64),
-        kind: Option<&str>,
-        met: &'a BTreeSet<Loss>,
-    ) -> Moment {
-        let mut gaps = self.coverage().gaps(kind);
+    pub(super) fn span_moment<'a>(&'a self, (from, to): (i64, i64), about: About, met: &'a BTreeSet<Loss>) -> Moment {
+        let mut gaps = self.coverage().gaps(about);
         gaps.retain(|gap| gap.nanos().0 < to && gap.nanos().1 > from);
         self.moment_with(to, gaps, met)
     }
@@ -287,15 +289,15 @@ impl Reading {
         Moment { time: Some(Time::from_nanos(at)), last_seq: self.last_seq(), gaps }
     }
 
+    /// What sources have said of what they saw.
+    pub(super) fn claims(&self) -> Vec<Fact> {
+        let pinned = self.snapshot.pinned().into_iter().filter_map(Observation::decode);
+        pinned.flat_map(|observation| observation.facts().collect::<Vec<_>>()).collect()
+    }
+
     fn coverage(&self) -> &Coverage {
-        self.coverage.get_or_init(|| {
-            let pinned = self.snapshot.pinned().into_iter().filter_map(Observation::decode);
-            let facts: Vec<_> = pinned.flat_map(|observation| observation.facts().collect::<Vec<_>>()).collect();
-            let claims = facts
-                .iter()
-                .filter_map(|fact| if let Some(What::Coverage(claim)) = &fact.fact { Some(&**claim) } else { None });
-            Coverage::new(self.snapshot.span().unwrap_or_default(), claims)
-        })
+        let (range, horizon) = (|| self.snapshot.span().unwrap_or_default(), self.snapshot.horizon());
+        self.coverage.get_or_init(|| Coverage::new(range(), horizon, self.claims().iter().map(|fact| &**fact)))
     }
 }
 

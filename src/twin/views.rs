@@ -65,6 +65,11 @@ impl Reading {
         Ok(heard.items.into_iter().collect())
     }
 
+    /// The node of a pod that exists now, if the views are live.
+    pub fn node_of(&self, pod: Key) -> Option<&str> {
+        Some(self.live.as_ref()?.subjects.get(&*pod.encode())?.state.living()?.node_name())
+    }
+
     pub fn skew(self: &Arc<Self>, request: GetSkewRequest) -> Result<Answer<SkewGroup>> {
         let (scope, at) = (request.scope.unwrap_or_default(), self.resolve(request.at)?);
         let kind = Some(&request.kind).filter(|kind| !kind.is_empty()).map(|kind| self.kind_named(kind)).transpose()?;
@@ -79,7 +84,7 @@ impl Reading {
         if spreads.is_empty() && !scope.name.is_empty() {
             return Err(self.no_spread(&scope, &nodes, at)?);
         }
-        let moment = self.moment(at, &[(POD, &doubts), (NODE, &node_doubts)]);
+        let moment = self.moment(at, &scope.namespace, &[(POD, &doubts), (NODE, &node_doubts)]);
         let mut groups = spreads.into_iter().flat_map(Spread::into_groups).peekable();
         let mut is_first = true;
         Ok(Box::new(std::iter::from_fn(move || {

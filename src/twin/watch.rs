@@ -75,7 +75,8 @@ impl ViewWatcher {
             return Ok(Box::new(std::iter::empty()));
         }
 
-        let moment = Some(reading.moment(at, &[(POD, &Doubts::default())])).filter(|_| reading.range().is_ok());
+        let moment = Some(reading.moment(at, &self.scope.namespace, &[(POD, &Doubts::default())]))
+            .filter(|_| reading.range().is_ok());
         let blank = WatchResponse { moment: moment.or(Some(Moment::default())), ..WatchResponse::default() };
         let removed =
             in_pages(removed).map(|removed_pods| Ok(WatchResponse { removed_pods, ..WatchResponse::default() }));

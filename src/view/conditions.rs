@@ -66,7 +66,7 @@ pub fn conditions(key: Key, life: &Life) -> PodConditions {
 
 /// Whether the kubelet of a node can no longer be heard.
 pub fn is_silent(node: &Life) -> bool {
-    node.condition("Ready").is_some_and(|ready| ready.status() == "Unknown")
+    node.lease_stopped().is_some() || node.condition("Ready").is_some_and(|ready| ready.status() == "Unknown")
 }
 
 /// As Services see it where the cluster said, and otherwise by the rules.

@@ -14,7 +14,7 @@ pub struct Cited {
     pub seq: u64,
 }
 
-/// The record that holds the object as it now is.
+/// The record that holds the object as it now is, or that removed it.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, BorrowDecode)]
 pub struct Revision {
     pub seq: u64,
@@ -42,6 +42,7 @@ pub struct Life {
 pub(super) struct Gathered {
     pub sandbox: SandboxSigns,
     pub disruption: Option<Cited>,
+    pub heartbeat: Option<Box<Cited>>,
 }
 
 impl Gathered {
@@ -50,11 +51,13 @@ impl Gathered {
         let is_newer = self.disruption.as_ref().is_none_or(|known| known.fact.at < cited.fact.at);
         if Slot::of(&cited.fact) == Slot::Disruption && is_newer {
             self.disruption = Some(cited.clone());
+        } else if Slot::of(&cited.fact) == Slot::Heartbeat {
+            self.heartbeat = Some(cited.clone().into());
         }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Cited> {
-        self.sandbox.all().iter().chain(&self.disruption)
+        self.sandbox.all().iter().chain(&self.disruption).chain(self.heartbeat.as_deref())
     }
 }
 
@@ -106,6 +109,18 @@ impl Life {
             Some(What::Scheduling(placed)) if placed.state() == SchedulingState::Bound => &placed.node,
             _ => "",
         }
+    }
+
+    /// For a node: since when it has not renewed its Lease.
+    pub fn lease_stopped(&self) -> Option<&Cited> {
+        self.gathered
+            .heartbeat
+            .as_deref()
+            .filter(|cited| matches!(cited.fact.fact, Some(What::Heartbeat(it)) if it.stopped))
+    }
+
+    pub fn version(&self) -> Option<u128> {
+        self.version
     }
 
     pub fn is_terminating(&self) -> bool {

@@ -13,6 +13,7 @@ mod slot;
 mod subject;
 
 pub use life::{Cited, Life, Revision};
+pub use sandbox::proves_sandbox;
 pub use subject::{Change, Listener, MEMORY, SubjectState};
 
 /// Names checkpoints. Raise it whenever a fold or the encoding of its state changes.

@@ -13,7 +13,9 @@ pub fn rank(body: &Body) -> Rank {
 }
 
 pub fn is_guess(observation: &Observation) -> bool {
-    observation.body.inferred && observation.body.role() == Role::Revision
+    observation.body.inferred
+        && observation.body.role() == Role::Revision
+        && observation.body.watch_type() != WatchType::Deleted
 }
 
 pub fn is_observed_revision(observation: &Observation) -> bool {

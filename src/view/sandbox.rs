@@ -6,6 +6,7 @@
 use bincode::{BorrowDecode, Encode};
 
 use super::life::Cited;
+use crate::api::Event;
 use crate::event::{ContainerState, Fact, NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SandboxState, What};
 
 /// In the order that wins a tie. Kubernetes' times are whole seconds, and within one second a
@@ -17,9 +18,17 @@ enum Sign {
     Stopped,
 }
 
-fn sign(event: &Fact) -> Option<Sign> {
+/// Whether the event can only have happened in a ready sandbox.
+pub fn proves_sandbox(event: &Event) -> bool {
+    meaning(event) == Some(Sign::Up)
+}
+
+fn sign(fact: &Fact) -> Option<Sign> {
+    fact.at.and(meaning(fact))
+}
+
+fn meaning(event: &Event) -> Option<Sign> {
     use ContainerState::{Created, PullFailed, Pulled, Pulling, Started, Waiting};
-    event.at?;
     match event.fact.as_ref()? {
         What::Sandbox(sandbox) => match sandbox.state() {
             SandboxState::Ready => Some(Sign::Up),

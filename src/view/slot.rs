@@ -24,6 +24,7 @@ pub(super) enum Slot<'a> {
     Exit(&'a str),
     /// What happens around a container without changing its state: pulls, probes, signals.
     Aside(&'a str),
+    Heartbeat,
     Other,
 }
 
@@ -55,6 +56,7 @@ impl<'a> Slot<'a> {
                 ContainerState::Exited => Self::Exit(&container.name),
                 _ => Self::Aside(&container.name),
             },
+            Some(What::Heartbeat(_)) => Self::Heartbeat,
             Some(What::Coverage(_)) | None => Self::Other,
         }
     }

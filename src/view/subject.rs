@@ -51,6 +51,13 @@ impl SubjectState {
         self.life.as_ref().filter(|life| life.removed.is_none())
     }
 
+    /// The records that would give this state again without the others.
+    pub fn grounds(&self) -> impl Iterator<Item = u64> {
+        let of_life = self.life.iter().flat_map(|life| life.stated.iter().chain(life.gathered.all()));
+        let cited = of_life.chain(self.early.iter().flat_map(|early| early.gathered.all()));
+        cited.map(|cited| cited.seq).chain(self.life.iter().filter_map(|life| Some(life.revision?.seq)))
+    }
+
     pub fn rests_on_a_guess(&self) -> bool {
         self.guess.is_some()
     }
@@ -102,12 +109,13 @@ impl SubjectState {
         }
         if observation.body.role() != Role::Revision {
             amend(life, observation, listener);
-        } else if revise(life, observation, listener) && observation.body.inferred {
+        } else if revise(life, observation, listener) && order::is_guess(observation) {
             self.guess = self.guess.max(Some(rank));
         }
         if life.removed.is_some() {
             life.stated.retain(|cited| Slot::of(&cited.fact) == Slot::Metadata);
-            (life.revision, life.gathered) = Default::default();
+            life.gathered = Gathered::default();
+            life.revision = Some(Revision { seq: observation.entry.seq, time: observation.time, inferred: false });
         }
     }
 
@@ -160,7 +168,7 @@ impl SubjectState {
 
 /// Such a record speaks about an object without showing that it exists.
 fn is_hearsay(observation: &Observation) -> bool {
-    matches!(observation.body.role(), Role::Notice | Role::LogLine)
+    matches!(observation.body.role(), Role::Notice | Role::Remark)
 }
 
 /// Whether the record's object may have existed before `time`. The margin allows for clock skew.
@@ -239,7 +247,7 @@ fn is_older(life: &Life, observation: &Observation) -> bool {
 fn revise(life: &mut Life, observation: &Observation, listener: &mut Listener) -> bool {
     let Observation { body, time, entry } = observation;
     let is_deleted = body.watch_type() == WatchType::Deleted;
-    if life.version.is_some_and(|ours| body.version().map_or(is_deleted, |theirs| theirs <= ours)) {
+    if !body.rewinds && life.version.is_some_and(|ours| body.version().map_or(is_deleted, |theirs| theirs <= ours)) {
         // A removal can carry the version of the revision before it, or none.
         if let Some(removal) = observation.facts().find(|fact| fact.is_removal()) {
             life.removed = Some(*time);

@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
-use rayon::prelude::*;
 
 use crate::checkpoint::{self, Checkpoint, CheckpointBuilder};
 use crate::disk::{Disk, Folder, WriterLock};
 use crate::error::{During, Error, Result};
 use crate::memtable::{Extent, Memtable};
-use crate::record::{KeyRange, RECORD_BYTES_MAX, Record, Window};
-use crate::recover::{LOG_FOLDER, Recovered, recover, segment_path, wal_path};
+use crate::numbering::{Appended, number};
+use crate::record::{RECORD_BYTES_MAX, Record};
+use crate::recover::{LOG_FOLDER, Recovered, base_path, recover, segment_path, wal_path};
+use crate::segment::SegmentBuilder;
 use crate::snapshot::Snapshot;
-use crate::summary::{Origin, Summary};
-use crate::table::{Files, Table, TableBuilder};
+use crate::summary::{Loss, Origin, Summary};
+use crate::table::{Files, Table};
 use crate::verify::{self, Verification};
 use crate::wal::WalWriter;
 use crate::{catalog, identity};
@@ -32,13 +33,6 @@ pub struct Options {
     pub body_version: u32,
     /// Checkpoints of any other version are dropped.
     pub state_version: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Appended {
-    pub seq: u64,
-    /// False if an identical record was already there; `seq` is then that record's.
-    pub is_new: bool,
 }
 
 pub struct Log {
@@ -182,6 +176,36 @@ impl Log {
         Ok(())
     }
 
+    pub fn start_segment(&self) -> SegmentBuilder {
+        SegmentBuilder::new(self.options.block_bytes)
+    }
+
+    /// Replaces the base, and the live segments numbered up to `last_seq`, by a new base. `losses`
+    /// are what could not be read of them.
+    pub fn expire(&self, last_seq: u64, horizon: i64, base: SegmentBuilder, losses: Vec<Loss>) -> Result<()> {
+        let _sealing = self.writing()?.sealing.lock();
+        let is_expired =
+            |segment: &Table| segment.summary.origin() != Origin::Imported && segment.summary.last_seq <= last_seq;
+        let expired: Vec<_> = self.snapshot().segments.iter().filter(|segment| is_expired(segment)).cloned().collect();
+        // These checkpoints point to records that are about to go, or have not seen them yet.
+        let oldest = expired.iter().filter_map(|segment| segment.summary.span()).min().map_or(horizon, |span| span.0);
+        self.remove_checkpoints(|it| it.time >= oldest && (it.time < horizon || it.seq < last_seq))?;
+        self.sync_checkpoints()?;
+        let base = base.write(&self.files, base_path(last_seq), |summary| {
+            (summary.first_seq, summary.last_seq, summary.horizon, summary.losses) =
+                (1, last_seq, Some(horizon), losses);
+            summary.body_version = expired.iter().map(|segment| segment.summary.body_version).min().unwrap_or_default();
+            summary.set_origin(Origin::Base);
+        })?;
+        self.publish(|snapshot| {
+            let segments = Arc::make_mut(&mut snapshot.segments);
+            segments.retain(|segment| !is_expired(segment));
+            segments.insert(0, base);
+        });
+        expired.iter().for_each(|segment| segment.remove_when_unused());
+        Ok(())
+    }
+
     pub fn update_catalog(&self) {
         catalog::store(&*self.files.disk, &self.snapshot().segments);
     }
@@ -211,6 +235,13 @@ impl Log {
             self.files.disk.remove_if_present(&checkpoint.path)?;
         }
         Ok(())
+    }
+
+    fn sync_checkpoints(&self) -> Result<()> {
+        let disk = &self.files.disk;
+        disk.create_folder(checkpoint::FOLDER)
+            .and_then(|()| disk.sync_folder(checkpoint::FOLDER))
+            .during("sync", checkpoint::FOLDER)
     }
 
     fn writing(&self) -> Result<&Writing> {
@@ -268,14 +299,13 @@ impl Log {
         last_seq: u64,
         describe: impl FnOnce(&mut Summary),
     ) -> Result<Arc<Table>> {
-        let mut sorted: Vec<_> = records.iter().collect();
-        sorted.par_sort_unstable_by(|a, b| a.entry.position().cmp(&b.entry.position()));
-        let mut summary = Summary::of(&sorted);
-        (summary.first_seq, summary.last_seq, summary.body_version) = (first_seq, last_seq, self.options.body_version);
-        describe(&mut summary);
-        let mut builder = TableBuilder::new(self.options.block_bytes);
-        builder.extend(&sorted);
-        builder.write(&self.files, segment_path(first_seq, last_seq), summary).map(Arc::new)
+        let mut builder = self.start_segment();
+        builder.extend(records);
+        builder.write(&self.files, segment_path(first_seq, last_seq), |summary| {
+            (summary.first_seq, summary.last_seq, summary.body_version) =
+                (first_seq, last_seq, self.options.body_version);
+            describe(summary);
+        })
     }
 
     fn publish(&self, change: impl FnOnce(&mut Snapshot)) {
@@ -291,47 +321,4 @@ fn lock(folder: &Folder) -> Result<WriterLock> {
             other => return other,
         }
     }
-}
-
-/// Gives each record its number, and returns those that the log does not have yet.
-fn number(snapshot: &Snapshot, records: Vec<Record>) -> Result<(Vec<Appended>, Vec<Record>)> {
-    if let Some(record) = records.iter().find(|record| record.size() > RECORD_BYTES_MAX) {
-        return Err(Error::RecordTooLarge(record.size()));
-    } else if records.iter().any(|record| memchr::memchr(0, &record.evidence).is_some()) {
-        return Err(Error::EvidenceNotText);
-    }
-    #[derive(Clone, Copy)]
-    enum Twin {
-        Stored(u64),
-        Earlier(usize),
-    }
-    let mut order: Vec<usize> = (0..records.len()).collect();
-    let identity = |at: usize| records[at].entry.identity();
-    order.par_sort_unstable_by(|&a, &b| identity(a).cmp(&identity(b)).then(a.cmp(&b)));
-    let mut twins = vec![None; records.len()];
-    let mut reader = snapshot.reader();
-    for same_key in order.chunk_by(|&a, &b| identity(a).0 == identity(b).0) {
-        let (first, last) = (identity(same_key[0]), identity(same_key[same_key.len() - 1]));
-        let mut stored = reader.scan(&KeyRange::only(first.0), Window::between(first.1, last.1))?;
-        stored.sort_unstable_by(|a, b| a.identity().cmp(&b.identity()));
-        for same in same_key.chunk_by(|&a, &b| identity(a) == identity(b)) {
-            let found = stored.binary_search_by(|entry| entry.identity().cmp(&identity(same[0])));
-            twins[same[0]] = found.ok().map(|at| Twin::Stored(stored[at].seq));
-            same[1..].iter().for_each(|&at| twins[at] = Some(Twin::Earlier(same[0])));
-        }
-    }
-    let (mut appended, mut fresh) = (Vec::<Appended>::new(), Vec::new());
-    for (mut record, twin) in records.into_iter().zip(twins) {
-        appended.push(match twin {
-            Some(Twin::Stored(seq)) => Appended { seq, is_new: false },
-            Some(Twin::Earlier(at)) => Appended { seq: appended[at].seq, is_new: false },
-            None => {
-                let seq = snapshot.last_seq + 1 + fresh.len() as u64;
-                record.entry.seq = seq;
-                fresh.push(record);
-                Appended { seq, is_new: true }
-            }
-        });
-    }
-    Ok((appended, fresh))
 }

@@ -33,10 +33,6 @@ impl Entry {
     pub(crate) fn family(&self) -> &[u8] {
         &self.key[..memchr::memchr(0, &self.key).unwrap_or(self.key.len())]
     }
-
-    pub(crate) fn is_pinned(&self) -> bool {
-        self.key.first() == Some(&PINNED_PREFIX)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use crate::checkpoint::{self, Checkpoint};
 use crate::disk::TEMPORARY;
-use crate::error::{During, Result};
+use crate::error::{During, Error, Result};
 use crate::memtable::{Extent, Memtable};
 use crate::snapshot::Snapshot;
-use crate::summary::Loss;
+use crate::summary::{Loss, Origin};
 use crate::table::{Files, Table};
 use crate::{catalog, wal};
 
@@ -20,6 +20,10 @@ pub(crate) fn segment_path(first_seq: u64, last_seq: u64) -> String {
     format!("{LOG_FOLDER}/{first_seq:012}-{last_seq:012}.seg")
 }
 
+pub(crate) fn base_path(last_seq: u64) -> String {
+    format!("{LOG_FOLDER}/{last_seq:012}.base")
+}
+
 pub(crate) fn wal_path(first_seq: u64) -> String {
     format!("{LOG_FOLDER}/{first_seq:012}.wal")
 }
@@ -27,6 +31,7 @@ pub(crate) fn wal_path(first_seq: u64) -> String {
 pub(crate) enum LogFile {
     Segment { first_seq: u64, last_seq: u64 },
     Wal { first_seq: u64 },
+    Base { last_seq: u64 },
 }
 
 impl LogFile {
@@ -35,6 +40,7 @@ impl LogFile {
         let number = |digits: &str| digits.parse().ok().filter(|seq| (1..1 << 62).contains(seq));
         match (stem.split_once('-'), extension) {
             (Some((first, last)), "seg") => Some(Self::Segment { first_seq: number(first)?, last_seq: number(last)? }),
+            (None, "base") => Some(Self::Base { last_seq: number(stem)? }),
             (None, "wal") => Some(Self::Wal { first_seq: number(stem)? }),
             _ => None,
         }
@@ -78,23 +84,42 @@ fn read_log(files: &Arc<Files>, listing: &[(String, u64)], store_id: u64) -> Res
     let use_catalog = listing.len() >= SEGMENTS_WORTH_A_CATALOG;
     let mut cataloged = if use_catalog { catalog::load(&*files.disk) } else { HashMap::new() };
     let (mut segments, mut unsealed, mut litter) = (Vec::new(), Vec::new(), Vec::new());
-    let mut chain = Chain::default();
+    let mut open = |path: &String, size: u64, seqs: (u64, u64)| {
+        let table = match cataloged.remove(&catalog::key(path, size)) {
+            Some(summary) => Some(Table::new(files, path.clone(), size, summary)),
+            None => Table::open(files, path, size)?,
+        };
+        Ok::<_, Error>(table.filter(|table| (table.summary.first_seq, table.summary.last_seq) == seqs).map(Arc::new))
+    };
+    let bases = listing.iter().filter_map(|(path, _)| match LogFile::named(path)? {
+        LogFile::Base { last_seq } => Some(last_seq),
+        _ => None,
+    });
+    let expired_seq = bases.max().unwrap_or_default();
+    let mut chain = Chain { last_seq: expired_seq, ..Chain::default() };
+    let unreadable =
+        |path: &String, records| Loss { file: path.clone(), first_time: i64::MIN, last_time: i64::MAX, records };
+    let mut missing = Vec::new();
     // The listing is in order of first number, and a segment comes before the file it was sealed from.
     for (path, size) in listing {
         match LogFile::named(path) {
-            Some(LogFile::Segment { first_seq, last_seq }) => {
-                let table = match cataloged.remove(&catalog::key(path, *size)) {
-                    Some(summary) => Some(Table::new(files, path.clone(), *size, summary)),
-                    None => Table::open(files, path, *size)?,
-                };
-                match table.filter(|it| (it.summary.first_seq, it.summary.last_seq) == (first_seq, last_seq)) {
-                    Some(table) => {
-                        chain.link(first_seq, last_seq, table.summary.span());
-                        segments.push(Arc::new(table));
-                    }
-                    None => chain.lose(last_seq),
+            Some(LogFile::Base { last_seq }) if last_seq == expired_seq => match open(path, *size, (1, last_seq))? {
+                Some(base) => segments.insert(0, base),
+                None => missing.push(unreadable(path, last_seq)),
+            },
+            Some(LogFile::Segment { first_seq, last_seq }) => match open(path, *size, (first_seq, last_seq))? {
+                Some(table) if last_seq <= expired_seq && table.summary.origin() == Origin::Live => {
+                    litter.push(path.clone())
                 }
-            }
+                Some(table) => {
+                    chain.link(first_seq, last_seq, table.summary.span());
+                    segments.push(table);
+                }
+                None if last_seq <= expired_seq => {
+                    missing.push(unreadable(path, last_seq.saturating_sub(first_seq) + 1))
+                }
+                None => chain.lose(last_seq),
+            },
             Some(LogFile::Wal { first_seq }) if first_seq > chain.last_seq => {
                 let bytes = files.disk.read(path, 0, *size as usize).during("read", path)?;
                 let wal = wal::parse(&bytes, path, first_seq, store_id);
@@ -104,11 +129,11 @@ fn read_log(files: &Arc<Files>, listing: &[(String, u64)], store_id: u64) -> Res
                 chain.link(first_seq, extent.last_seq, extent.span);
                 unsealed.push((Arc::new(memtable), extent));
             }
-            Some(LogFile::Wal { .. }) => litter.push(path.clone()),
+            Some(LogFile::Wal { .. } | LogFile::Base { .. }) => litter.push(path.clone()),
             None => litter.extend(path.ends_with(TEMPORARY).then(|| path.clone())),
         }
     }
-    let (last_seq, missing) = (chain.last_seq, chain.missing.into());
+    let (last_seq, missing) = (chain.last_seq, [missing, chain.missing].concat().into());
     Ok(Recovered {
         snapshot: Snapshot { segments: segments.into(), unsealed, missing, last_seq, ..Snapshot::default() },
         litter,

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::memtable::{Extent, Memtable};
 use crate::reader::Reader;
 use crate::record::{Entry, KeyRange, PINNED_PREFIX, Window};
-use crate::summary::{Loss, Summary};
+use crate::summary::{Loss, Origin, Summary};
 use crate::table::Table;
 
 /// About as many keys as a block holds.
@@ -36,10 +36,44 @@ impl Snapshot {
         self.last_seq
     }
 
-    /// The earliest and the latest time of any record.
+    /// The earliest and the latest time of any record. A base counts only from its horizon.
     pub fn span(&self) -> Option<(i64, i64)> {
-        let spans = self.summaries().map(Summary::span).chain(self.unsealed.iter().map(|(_, extent)| extent.span));
+        let from_horizon = |summary: &Summary| match summary.horizon {
+            Some(horizon) => Some((horizon, summary.span().map_or(horizon, |(_, last)| last.max(horizon)))),
+            None if summary.origin() == Origin::Live => self.past_horizon(summary.span()),
+            None => summary.span(),
+        };
+        let spans = self
+            .summaries()
+            .map(from_horizon)
+            .chain(self.unsealed.iter().map(|(_, extent)| self.past_horizon(extent.span)));
         spans.flatten().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    /// The time up to which live records have expired, if any have.
+    pub fn horizon(&self) -> Option<i64> {
+        self.segments.first()?.summary.horizon
+    }
+
+    fn past_horizon(&self, span: Option<(i64, i64)>) -> Option<(i64, i64)> {
+        let horizon = self.horizon().unwrap_or(i64::MIN);
+        span.map(|(first, last)| (first.max(horizon), last.max(horizon)))
+    }
+
+    /// The same log with only some of its segments.
+    pub fn only(&self, is_wanted: impl Fn(&Summary) -> bool) -> Self {
+        let segments: Vec<_> = self.segments.iter().filter(|segment| is_wanted(&segment.summary)).cloned().collect();
+        Self { segments: segments.into(), last_seq: self.last_seq, ..Self::default() }
+    }
+
+    /// Each segment with its size, in order of arrival.
+    pub fn segments(&self) -> impl Iterator<Item = (&Summary, u64)> {
+        self.segments.iter().map(|segment| (&segment.summary, segment.size))
+    }
+
+    /// The first number that is not sealed yet.
+    pub fn first_unsealed_seq(&self) -> u64 {
+        self.unsealed.first().map_or(self.last_seq + 1, |(memtable, _)| memtable.first_seq)
     }
 
     pub fn summaries(&self) -> impl Iterator<Item = &Summary> {

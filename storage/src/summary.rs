@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::record::{Entry, Record};
+use crate::record::{Entry, PINNED_PREFIX, Record};
 
 /// Enough to place a checkpoint within a few percent of a segment.
 const QUANTILES: usize = 32;
@@ -15,6 +15,8 @@ pub enum Origin {
     Live = 0,
     /// Written whole.
     Imported = 1,
+    /// What was kept of the live segments that have expired.
+    Base = 2,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -41,6 +43,9 @@ pub struct Summary {
     /// What was already lost when the file was written.
     #[prost(message, repeated, tag = "9")]
     pub losses: Vec<Loss>,
+    /// For a base: live records up to this time are incomplete.
+    #[prost(sint64, optional, tag = "10")]
+    pub horizon: Option<i64>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -69,32 +74,45 @@ pub struct Loss {
     pub records: u64,
 }
 
-impl Summary {
-    /// Describes records that are sorted by key. The caller fills in the rest.
-    pub(crate) fn of(sorted: &[&Record]) -> Self {
-        let mut times: Vec<i64> = sorted.iter().map(|record| record.entry.time).collect();
-        times.sort_unstable();
-        if times.len() > QUANTILES {
-            times = (0..=QUANTILES).map(|step| times[step * (times.len() - 1) / QUANTILES]).collect();
+/// Describes records as they come, in order of key.
+#[derive(Default)]
+pub(crate) struct Summarizer(Summary);
+
+impl Summarizer {
+    /// A key's records come in one call.
+    pub fn extend(&mut self, sorted: &[&Record]) {
+        let Summary { records, times, families, pinned, .. } = &mut self.0;
+        *records += sorted.len() as u64;
+        times.extend(sorted.iter().map(|record| record.entry.time));
+        for run in sorted.chunk_by(|a, b| a.entry.family() == b.entry.family()) {
+            *families.entry(String::from_utf8_lossy(run[0].entry.family()).into_owned()).or_default() +=
+                run.len() as u64;
         }
-        let families = sorted
-            .chunk_by(|a, b| a.entry.family() == b.entry.family())
-            .map(|run| (String::from_utf8_lossy(run[0].entry.family()).into_owned(), run.len() as u64))
-            .collect();
-        let pinned = sorted
-            .chunk_by(|a, b| a.entry.key == b.entry.key)
-            .filter_map(|run| run.last().map(|newest| &newest.entry))
-            .filter(|entry| entry.is_pinned())
-            .map(|entry| Pinned {
-                key: Bytes::copy_from_slice(&entry.key),
-                time: entry.time,
-                seq: entry.seq,
-                body: Bytes::copy_from_slice(&entry.body),
-            })
-            .collect();
-        Self { records: sorted.len() as u64, times, families, pinned, ..Self::default() }
+        let pinned_end = sorted.partition_point(|record| record.entry.key.first() <= Some(&PINNED_PREFIX));
+        for newest in sorted[..pinned_end].chunk_by(|a, b| a.entry.key == b.entry.key).filter_map(<[_]>::last) {
+            let Entry { key, time, seq, body } = &newest.entry;
+            pinned.push(Pinned {
+                key: Bytes::copy_from_slice(key),
+                time: *time,
+                seq: *seq,
+                body: Bytes::copy_from_slice(body),
+            });
+        }
     }
 
+    /// The caller fills in what the records do not say.
+    pub fn finish(self) -> Summary {
+        let Self(mut summary) = self;
+        let times = &mut summary.times;
+        times.sort_unstable();
+        if times.len() > QUANTILES {
+            *times = (0..=QUANTILES).map(|step| times[step * (times.len() - 1) / QUANTILES]).collect();
+        }
+        summary
+    }
+}
+
+impl Summary {
     /// The earliest and the latest time, if there is any record.
     pub fn span(&self) -> Option<(i64, i64)> {
         Some((*self.times.first()?, *self.times.last()?))

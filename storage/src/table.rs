@@ -8,6 +8,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use bytes::{Buf, BufMut, Bytes};
@@ -215,11 +216,26 @@ pub(crate) struct Table {
     pub size: u64,
     pub summary: Summary,
     opened: Mutex<Weak<Opened>>,
+    is_unwanted: AtomicBool,
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        // If this fails, the next writer to open the store finds the file superseded.
+        if *self.is_unwanted.get_mut() {
+            self.files.disk.remove(&self.path).ok();
+        }
+    }
 }
 
 impl Table {
     pub fn new(files: &Arc<Files>, path: String, size: u64, summary: Summary) -> Self {
-        Self { files: files.clone(), path, size, summary, opened: Mutex::default() }
+        Self { files: files.clone(), path, size, summary, opened: Mutex::default(), is_unwanted: false.into() }
+    }
+
+    /// A query that is under way can still read it.
+    pub fn remove_when_unused(&self) {
+        self.is_unwanted.store(true, Ordering::Relaxed);
     }
 
     pub fn open(files: &Arc<Files>, path: &str, size: u64) -> Result<Option<Self>> {

@@ -1,5 +1,6 @@
 //! One test binary, so that the product is linked once.
 
+mod access;
 mod cli;
 mod conditions;
 mod crashes;
@@ -7,10 +8,13 @@ mod damage;
 mod fuzzing;
 mod grpc;
 mod importing;
+mod lab;
 mod overload;
 mod properties;
+mod recorder;
 mod recording;
 mod redaction;
+mod retention;
 mod simulation;
 mod skew;
 mod support;

@@ -1,34 +1,47 @@
 //! The real storage code on a simulated disk, through crashes, torn writes, a full disk and failed
 //! syncs. A checker outside it remembers what was promised.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
-use kubetwin::api::ExportRequest;
-use kubetwin::twin::Twin;
+use kubetwin::twin::{Retention, Twin};
 use serde_json::Value;
 
-use crate::support::objects::{lines, second, seen, with};
+use crate::support::objects::{lines, second, seen, time};
 use crate::support::simulated_disk::SimulatedDisk;
-use crate::support::twin::{all, records};
+use crate::support::twin::records;
 use crate::support::world::*;
 use crate::support::{for_each_seed, text};
 
 #[derive(Default)]
 struct Promises {
+    may_expire: bool,
     /// Everything ever sent, by its text.
     sent: BTreeMap<String, Value>,
     /// What was acknowledged, with its number where the receipt gave one.
     acknowledged: BTreeMap<String, Option<u64>>,
+    /// What only an import brought, and so may never expire.
+    imported: BTreeSet<String>,
+    /// What was in the log at the last check, acknowledged or not.
+    sighted: BTreeSet<String>,
 }
 
 fn simulate(seed: u64, ignored_syncs: Option<&'static str>) {
     let rng = &mut Rng::with_seed(seed);
     // The plain model knows nothing of guessed times.
     let mut pending: Vec<_> = history(rng).into_iter().filter(|document| document["inferred"] != true).collect();
-    pending.chunks_mut([1, 10, 1000][rng.usize(..3)]).for_each(|part| rng.shuffle(part));
-    let (disk, tuning, mut promises) = (SimulatedDisk::new(rng.fork()), tiny_tuning(rng), Promises::default());
+    let may_expire = rng.bool();
+    if may_expire {
+        // An expired removal cannot stop an echo that comes hours later, and nor could it be shown.
+        let mut revisions = BTreeSet::new();
+        pending.retain(|document| revisions.insert(document["object"].to_string()));
+    } else {
+        pending.chunks_mut([1, 10, 1000][rng.usize(..3)]).for_each(|part| rng.shuffle(part));
+    }
+    let (disk, tuning) = (SimulatedDisk::new(rng.fork()), tiny_tuning(rng));
+    let mut promises = Promises { may_expire, ..Promises::default() };
     disk.state().ignored_syncs = ignored_syncs;
 
     while !pending.is_empty() {
@@ -50,7 +63,7 @@ fn simulate(seed: u64, ignored_syncs: Option<&'static str>) {
                 }
             }
             if disk.state().writes_until_crash != Some(0) {
-                check(rng, &twin, &promises);
+                check(rng, &twin, &mut promises);
             }
         }
         disk.state().heal();
@@ -59,7 +72,7 @@ fn simulate(seed: u64, ignored_syncs: Option<&'static str>) {
             disk.state().lose_power();
         }
         match Twin::open_for_reading(Arc::new(disk.clone()), tuning) {
-            Ok(twin) => check(rng, &twin, &promises),
+            Ok(twin) => check(rng, &twin, &mut promises),
             Err(error) => assert!(promises.sent.is_empty() && error.message.contains("no store"), "{error}"),
         }
     }
@@ -71,9 +84,19 @@ fn step(rng: &mut Rng, twin: &Twin, pending: &mut Vec<Value>, promises: &mut Pro
     let numbers = match rng.u8(..8) {
         0 => return drop(twin.seal()),
         1 | 2 => return drop(twin.maintain()),
-        3 => twin.import(lines(&part).as_bytes(), None).map(|_| vec![None; part.len()]),
+        3 if promises.may_expire => {
+            let limits = [
+                Retention { age: Some(Duration::from_secs(rng.u64(600..7200))), bytes: None },
+                Retention { age: None, bytes: Some(rng.u64(..40_000)) },
+            ];
+            return drop(twin.expire(limits[rng.usize(..2)], time(rng.i64(0..2 * DURATION))));
+        }
+        4 => twin.import(lines(&part).as_bytes(), None).map(|_| vec![None; part.len()]),
         _ => twin.append(records(twin, &part)).map(|appended| appended.iter().map(|it| Some(it.seq)).collect()),
     };
+    if matches!(numbers.as_deref(), Ok([None, ..])) {
+        promises.imported.extend(part.iter().map(Value::to_string).filter(|line| !promises.sent.contains_key(line)));
+    }
     promises.sent.extend(part.iter().map(|document| (document.to_string(), document.clone())));
     if let Ok(numbers) = numbers {
         for (document, seq) in pending.drain(..part.len()).zip(numbers) {
@@ -84,27 +107,42 @@ fn step(rng: &mut Rng, twin: &Twin, pending: &mut Vec<Value>, promises: &mut Pro
     }
 }
 
-fn check(rng: &mut Rng, twin: &Twin, promises: &Promises) {
+fn check(rng: &mut Rng, twin: &Twin, promises: &mut Promises) {
     let report = twin.verify(|| true).unwrap();
     assert_eq!(report.damage.iter().map(|damage| damage.records).sum::<u64>(), 0, "{report:?}");
     let Some((start, end)) = range(twin) else { return assert!(promises.acknowledged.is_empty(), "the log is empty") };
 
-    let mut stored = BTreeMap::new();
-    for record in all(twin.reading().export(ExportRequest::default())) {
-        let line = seen(second(record.time.unwrap()), &record.r#type, &Value::Null);
-        let line = with(line, serde_json::json!({"object": record.json.parse::<Value>().unwrap()})).to_string();
+    let (horizon, mut stored) = (twin.reading().status().expired_until.map(second), BTreeMap::new());
+    for seq in 1..=twin.reading().last_seq() {
+        let record = match twin.reading().record(seq) {
+            Ok(record) if record.json.is_empty() => continue,
+            Ok(record) => record,
+            Err(error) if horizon.is_some() && error.message.contains("expired") => continue,
+            Err(error) => panic!("{error}"),
+        };
+        let line = seen(second(record.time.unwrap()), &record.r#type, &record.json.parse().unwrap()).to_string();
         assert!(promises.sent.contains_key(&line), "invented: {line}");
         assert_eq!(stored.insert(line, record.seq), None, "stored twice");
     }
     for (line, seq) in &promises.acknowledged {
-        let found =
-            stored.get(line).unwrap_or_else(|| panic!("lost: the record at {}", text(&promises.sent[line]["time"])));
-        assert!(seq.is_none_or(|seq| seq == *found), "record {seq:?} is now {found}");
+        let when = second(text(&promises.sent[line]["time"]).parse().unwrap());
+        match stored.get(line) {
+            Some(found) => assert!(seq.is_none_or(|seq| seq == *found), "record {seq:?} is now {found}"),
+            None => assert!(Some(when) <= horizon && !promises.imported.contains(line), "lost: the record at {when}"),
+        }
     }
-    let history: Vec<_> = stored.keys().map(|line| promises.sent[line].clone()).collect();
-    for now in [rng.i64(start..=end), end] {
+    // What has expired still counts, because the state from the horizon on must be whole.
+    let is_expired = |line: &String| {
+        promises.sighted.contains(line) && Some(second(text(&promises.sent[line]["time"]).parse().unwrap())) <= horizon
+    };
+    let is_history =
+        |line: &&String| stored.contains_key(*line) || promises.acknowledged.contains_key(*line) || is_expired(line);
+    let history: Vec<_> = promises.sent.keys().filter(is_history).map(|line| promises.sent[line].clone()).collect();
+    let start = start.max(horizon.unwrap_or(start));
+    for now in [start, rng.i64(start..=end), end] {
         assert_matches_model(twin, &history, now);
     }
+    promises.sighted = history.iter().map(Value::to_string).filter(|_| promises.may_expire).collect();
 }
 
 #[test]

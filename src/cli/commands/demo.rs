@@ -35,7 +35,7 @@ pub async fn run(options: &Options) -> Result<Outcome> {
     let store = options.store.clone().unwrap_or_else(cache);
     // A server that holds the demo's store has the recording already.
     if options.store.is_some() || !Twin::is_held(&store) {
-        let twin = super::serve::take_store(&store)?;
+        let twin = super::serve::take_store(&store, Default::default())?;
         twin.import(zstd::Decoder::new(RECORDING)?, None)?;
         twin.maintain()?;
     }

@@ -90,12 +90,12 @@ pub fn into_memory(paths: &[PathBuf]) -> Result<(Twin, Outcome)> {
 
 async fn target(options: &Options) -> Result<Target> {
     if let Some(url) = &options.server {
-        return connect::remote(url).await.map(Target::Remote);
+        return connect::remote(url, &connect::Credentials::of(options)?).await.map(Target::Remote);
     }
     let path = options.store_path()?;
     match connect::holder(&path).await {
         Some(server) => server.map(Target::Remote),
-        None => Ok(Target::Local(super::serve::take_store(&path)?.into())),
+        None => Ok(Target::Local(super::serve::take_store(&path, Default::default())?.into())),
     }
 }
 

@@ -15,12 +15,21 @@ use super::args::{Cli, Command, Options};
 use super::connect::Session;
 use super::output::note;
 use crate::error::Result;
+use crate::ingest::live::Connection;
 
 pub async fn run(Cli { command, options }: Cli) -> Result<Outcome> {
     match command {
         Command::Demo => demo::run(&options).await,
         Command::Import { paths } => import::run(&paths, &options).await,
-        Command::Serve { listen } => serve::run(&listen, &options).await,
+        Command::Serve { serving } => serve::run(&serving, None, &options).await,
+        Command::Record { kubeconfig, context, kinds, serving } => {
+            serve::run(
+                &serving,
+                Some(serve::Recording { connection: Connection { kubeconfig, context }, kinds }),
+                &options,
+            )
+            .await
+        }
         reading => read(reading, options).await,
     }
 }
@@ -39,7 +48,9 @@ async fn read(command: Command, options: Options) -> Result<Outcome> {
         Command::Export => export::run(&mut session).await?,
         Command::Status => store::status(&mut session).await?,
         Command::Verify => store::verify(&mut session).await?,
-        Command::Demo | Command::Import { .. } | Command::Serve { .. } => unreachable!("these write"),
+        Command::Demo | Command::Import { .. } | Command::Serve { .. } | Command::Record { .. } => {
+            unreachable!("these write")
+        }
     }
     let outcome = session.outcome;
     session.close();

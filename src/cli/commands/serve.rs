@@ -1,60 +1,129 @@
-//! `serve`.
+//! `serve` and `record`.
 
 use std::fs;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::net::TcpListener;
+use futures_util::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tracing::{Level, info, warn};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use super::import;
 use crate::cli::Outcome;
-use crate::cli::args::Options;
+use crate::cli::args::{LogFormat, Options, Serving};
 use crate::cli::connect::SERVER_FILE;
-use crate::cli::output::note;
 use crate::error::{Error, Result};
-use crate::server;
-use crate::twin::Twin;
+use crate::ingest::live::{ApiServer, Connection, Ledger, Recorder};
+use crate::server::{Door, DoorOptions, Server};
+use crate::twin::{CommitQueue, RecorderSink, Retention, Tuning, Twin};
 
-pub async fn run(listen: &str, options: &Options) -> Result<Outcome> {
-    let about_address = |error| Error::from(error).about(format_args!("cannot listen on {listen}"));
-    let addresses: Vec<_> = tokio::net::lookup_host(listen).await.map_err(about_address)?.collect();
-    if addresses.iter().any(|address| !address.ip().is_loopback()) {
-        let message = format!("{listen} is not a loopback address, and this server has no access control");
-        return Err(Error::invalid(message).advise("listen on 127.0.0.1, and reach it through a tunnel or a proxy"));
+const RECORDER_RETENTION: Retention = Retention { age: Some(Duration::from_secs(7 * 86_400)), bytes: Some(4 << 30) };
+
+pub struct Recording {
+    pub connection: Connection,
+    pub kinds: Vec<String>,
+}
+
+pub async fn run(serving: &Serving, recording: Option<Recording>, options: &Options) -> Result<Outcome> {
+    if options.server.is_some() || recording.is_some() && (!options.files.is_empty() || options.selector.is_some()) {
+        return Err(Error::invalid("a server takes no --server, and a recorder no -f or -l"));
     }
-    let store = options.files.is_empty().then(|| options.store_path()).transpose()?;
-    let twin = match &store {
-        Some(path) => take_store(path)?,
-        None => import::into_memory(&options.files)?.0,
+    start_logging(serving.log_format);
+    let defaults = if recording.is_some() { RECORDER_RETENTION } else { Retention::default() };
+    let retention = Retention {
+        age: serving.retain.map_or(defaults.age, |it| it.0),
+        bytes: serving.retain_size.map_or(defaults.bytes, |it| it.0),
     };
-    let listener = TcpListener::bind(&addresses[..])
-        .await
-        .map_err(|error| about_address(error).advise("choose another with --listen"))?;
+    let door = Door::open(&DoorOptions {
+        listen: &serving.listen,
+        tls: serving.tls_cert.as_deref().zip(serving.tls_key.as_deref()),
+        read_token_file: serving.read_token_file.as_deref(),
+        append_token_file: serving.append_token_file.as_deref(),
+        behind_proxy: serving.behind_proxy,
+    })
+    .await?;
+    let api_server =
+        OptionFuture::from(recording.as_ref().map(|it| ApiServer::connect(&it.connection))).await.transpose()?;
+    let store = options.files.is_empty().then(|| options.store_path()).transpose()?;
+    let twin = Arc::new(match &store {
+        Some(path) => take_store(path, retention.tune(Tuning::default()))?,
+        None => import::into_memory(&options.files)?.0,
+    });
     twin.keep_views_live()?;
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = async move {
+    let signalled = async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        info!("Stopping");
     };
-    let (address, server_file) = (listener.local_addr()?, store.as_ref().map(|store| store.join(SERVER_FILE)));
-    if let Some(Err(error)) = server_file.as_ref().map(|file| fs::write(file, format!("{address}\n"))) {
-        note(&format!(
-            "warning: other commands will need --server, because the store's folder cannot be written: {error}"
-        ));
+    let owners_door = Door::for_owner().await?;
+    let server_file = store.as_ref().map(|store| store.join(SERVER_FILE));
+    if let Some(Err(error)) = server_file.as_ref().map(|file| write_private(file, &owners_door.directions())) {
+        warn!(%error, "other commands will need --server, because the store's folder cannot be written");
     }
-    note(&format!(
-        "Serving {} on {address}",
-        store.as_ref().map_or("the files".into(), |store| store.display().to_string())
-    ));
-    let twin = std::sync::Arc::new(twin);
-    let served = server::serve(twin.clone(), store.is_some(), listener, stop).await;
+    info!(
+        "Serving {} on {}",
+        store.as_ref().map_or("the files".into(), |store| store.display().to_string()),
+        door.address()
+    );
+
+    let (queue, ledger) =
+        (store.is_some().then(|| CommitQueue::start(twin.clone())), recording.is_some().then(Arc::<Ledger>::default));
+    let server = Server { twin: twin.clone(), queue: queue.clone(), ledger: ledger.clone(), retention };
+    // The server stops last, so that the recorder's last word is sealed with the rest.
+    let (stopping, stopped) = watch::channel(false);
+    let record = async {
+        let _stop_server = StopOnDrop(stopping);
+        let (Some(recording), Some(server), Some(queue), Some(store), Some(ledger)) =
+            (recording, api_server, queue, store, ledger)
+        else {
+            signalled.await;
+            return Ok(());
+        };
+        info!(cluster = server.url(), "Recording");
+        let namespaces = options.namespace.iter().filter(|_| !options.all_namespaces).flat_map(|list| list.split(','));
+        let recorder = Recorder {
+            server,
+            redactor: twin.redactor()?,
+            sink: RecorderSink { twin: twin.clone(), queue, store },
+            ledger,
+        };
+        recorder.run(&recording.kinds, &namespaces.map(String::from).collect::<Vec<_>>(), signalled).await
+    };
+    let (served, recorded) = tokio::join!(server.run(vec![door, owners_door], stopped), record);
     server_file.map(fs::remove_file);
-    served.map(|()| Outcome::Sound)
+    recorded.and(served).map(|()| Outcome::Sound)
+}
+
+struct StopOnDrop(watch::Sender<bool>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.send_replace(true);
+    }
 }
 
 /// Opens a store for writing, and removes the address that a killed server may have left in it.
-pub fn take_store(path: &Path) -> Result<Twin> {
-    let twin = Twin::write_folder(path)?;
+pub fn take_store(path: &Path, tuning: Tuning) -> Result<Twin> {
+    let twin = Twin::write_folder(path, tuning)?;
     fs::remove_file(path.join(SERVER_FILE)).ok();
     Ok(twin)
+}
+
+fn write_private(path: &Path, text: &str) -> std::io::Result<()> {
+    fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?.write_all(text.as_bytes())
+}
+
+/// Only this crate's own lines: a library's could quote a request.
+fn start_logging(format: LogFormat) {
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let lines = if format == LogFormat::Json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
+    tracing_subscriber::registry().with(lines.with_filter(Targets::new().with_target("kubetwin", Level::INFO))).init();
 }

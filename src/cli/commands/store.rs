@@ -30,6 +30,10 @@ pub async fn status(session: &mut Session) -> Result<()> {
     let (segments, checkpoints) = (count(status.segments, "segment"), count(status.checkpoints, "checkpoint"));
     let size = BinaryBytes(status.segment_bytes + status.checkpoint_bytes);
     say(&format!("Size:     {size} in {segments} and {checkpoints}, format {}", status.format))?;
+    status
+        .expired_until
+        .map(|time| say(&format!("Expired:  what was recorded before {}", full(Some(time)))))
+        .transpose()?;
     say(&format!("Gaps:     {}", if status.gaps.is_empty() { "none".into() } else { status.gaps.len().to_string() }))?;
     status.gaps.iter().try_for_each(|gap| say(&format!("  {}", output::gap(gap))))
 }

@@ -33,6 +33,7 @@ thread_local! {
 pub struct Sighting<'a> {
     pub time: Time,
     pub inferred: bool,
+    pub rewinds: bool,
     pub source: Source,
     pub watch_type: WatchType,
     pub actor: &'a str,
@@ -44,7 +45,17 @@ pub struct Sighting<'a> {
 
 impl Sighting<'_> {
     pub fn new(time: Time, source: Source, watch_type: WatchType) -> Self {
-        Self { time, inferred: false, source, watch_type, actor: "", user_agent: "", api_version: "", kind: "" }
+        Self {
+            time,
+            inferred: false,
+            rewinds: false,
+            source,
+            watch_type,
+            actor: "",
+            user_agent: "",
+            api_version: "",
+            kind: "",
+        }
     }
 }
 
@@ -68,6 +79,7 @@ pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Resul
     body.set_version(metadata.get("resourceVersion").str());
     (body.inferred, body.actor, body.user_agent) =
         (sighting.inferred, sighting.actor.into(), sighting.user_agent.into());
+    body.rewinds = sighting.rewinds;
     let mut events = Events { list: Vec::with_capacity(16), redactor };
     let key = if kind == kinds::EVENT {
         notice::translate(object, own_key, &mut body, &mut events)?
@@ -88,6 +100,20 @@ pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Resul
         Bytes::copy_from_slice(buffer)
     });
     within_limit(body.into_record(key, sighting.time, &events.list, evidence)).map(|record| (record, kind))
+}
+
+/// For a deletion that is known without the object: a record whose evidence only names it.
+pub(super) fn record_of_removal(
+    subject: &Subject,
+    sighting: Sighting,
+    redactor: &Redactor,
+) -> Result<(Record, String), String> {
+    let mut stub = serde_json::json!({"metadata": {"name": subject.name, "uid": subject.uid}});
+    if !subject.namespace.is_empty() {
+        stub["metadata"]["namespace"] = subject.namespace.as_str().into();
+    }
+    let sighting = Sighting { watch_type: WatchType::Deleted, ..sighting };
+    crate::json::parse(&mut stub.to_string().into_bytes(), |stub| record_of(stub, sighting, redactor)).flatten()
 }
 
 /// Deriving conditions and skew takes more than linear time in these.

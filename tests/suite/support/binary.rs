@@ -1,8 +1,10 @@
 //! Runs the real binary in a folder of its own, with a cleared environment.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
 
 use kubetwin::api::twin_service_client::TwinServiceClient;
 use serde_json::Value;
@@ -108,6 +110,7 @@ impl Run {
 pub struct Server {
     pub process: Child,
     pub address: String,
+    log: Arc<Mutex<String>>,
 }
 
 impl Server {
@@ -115,9 +118,37 @@ impl Server {
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
         let serving = lines.by_ref().inspect(|line| eprintln!("{line}")).find(|line| line.contains("Serving "));
-        let address = serving.expect("the server did not start").rsplit(' ').next().unwrap().to_owned();
-        std::thread::spawn(move || lines.for_each(|line| eprintln!("{line}")));
-        Self { process, address }
+        let address = serving
+            .expect("the server did not start")
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .trim_end_matches(['"', '}'])
+            .to_owned();
+        let log = Arc::<Mutex<String>>::default();
+        let writer = log.clone();
+        std::thread::spawn(move || {
+            lines.inspect(|line| eprintln!("{line}")).for_each(|line| *writer.lock().unwrap() += &(line + "\n"))
+        });
+        Self { process, address, log }
+    }
+
+    /// What it has logged since it began to serve.
+    pub fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    /// The whole response to a plain HTTP request. `headers` may replace the Host.
+    pub fn get(&self, path: &str, headers: &[&str]) -> String {
+        let host =
+            (!headers.iter().any(|header| header.starts_with("Host"))).then(|| format!("Host: {}", self.address));
+        let headers: String =
+            headers.iter().copied().chain(host.as_deref()).map(|header| format!("{header}\r\n")).collect();
+        let (mut socket, mut response) =
+            (TcpStream::connect(self.address.replace("0.0.0.0", "127.0.0.1")).unwrap(), String::new());
+        write!(socket, "GET {path} HTTP/1.0\r\n{headers}\r\n").unwrap();
+        socket.read_to_string(&mut response).unwrap();
+        response
     }
 
     pub async fn channel(&self) -> Channel {

@@ -1,4 +1,5 @@
 pub mod binary;
+pub mod mock_cluster;
 pub mod objects;
 pub mod simulated_disk;
 pub mod twin;
@@ -68,4 +69,14 @@ pub fn assert_same(got: impl serde::Serialize, want: impl serde::Serialize, cont
 /// With `#` for each digest, because those depend on the store's key.
 pub fn masked(text: &impl ToString) -> String {
     regex::Regex::new("redacted-[0-9a-f]{4}-[0-9a-f]{8}").unwrap().replace_all(&text.to_string(), "#").into()
+}
+
+/// Waits for something that should happen soon. The limit only keeps a failure from hanging.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(75);
+    while !holds() {
+        assert!(std::time::Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
 }
