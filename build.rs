@@ -21,6 +21,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed("Event.fact.node")
         .boxed("Event.fact.workload")
         .boxed("Event.fact.coverage")
+        .boxed("Event.fact.budget")
         .compile_fds(descriptors)?;
     pbjson_build::Builder::new()
         .register_descriptors(&encoded)?

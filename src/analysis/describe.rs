@@ -74,6 +74,19 @@ pub fn describe(event: &Event, previous: Option<&Event>) -> String {
             format!("stopped renewing its Lease; the last renewal was at {}", event.at.unwrap_or_default())
         }
         (Some(What::Heartbeat(_)), _) => "renews its Lease again".into(),
+        (Some(What::Budget(now)), _) => {
+            format!(
+                "allows {} disruptions, with {} healthy and {} required",
+                now.disruptions_allowed, now.healthy, now.healthy_required
+            )
+        }
+        (Some(What::Storage(now)), _) => {
+            if now.volume.is_empty() {
+                "declared".into()
+            } else {
+                format!("bound to volume {}", now.volume)
+            }
+        }
         (Some(What::Coverage(coverage)), _) => format!("a source showed {}", list(&coverage.kinds)),
         (None, _) => String::new(),
     };

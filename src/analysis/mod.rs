@@ -1,6 +1,16 @@
 //! Pure functions of views and histories.
 
+pub mod authorship;
+pub mod cause;
 pub mod describe;
-pub mod messages;
+pub mod diff;
+pub mod incidents;
+pub mod lifecycle;
+pub mod report;
 pub mod sandbox_meter;
+pub mod scheduler;
+pub mod skew_history;
+pub mod startup;
 pub mod table;
+pub mod why;
+pub mod words;

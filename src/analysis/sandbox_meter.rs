@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::messages::is_missing_volume_source;
+use super::cause::messages::is_missing_volume_source;
 use crate::api::Change;
 use crate::event::{NetworkState, SandboxState, SchedulingState, What};
 use crate::time::{MINUTE, SECOND, Time};

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 
 const AFTER_HELP: &str = "\
 A TIME is RFC 3339, a local date and time, `03:12`, `15m ago`, or `seq:N` for the time of record N.
-Exit status: 0 success, 1 error, 2 wrong usage, 3 bad records were skipped or damage was found.";
+Exit status: 0 success, 1 error, 2 wrong usage, 3 bad records, damage, or an incident that --fail-on names.";
 
 /// A flight recorder and digital twin for a Kubernetes cluster
 #[derive(Parser)]
@@ -52,12 +52,76 @@ pub enum Command {
         #[arg(num_args = 0..=2)]
         pod: Vec<String>,
     },
-    /// Show how evenly pods were spread, for each topology spread constraint
+    /// Show how evenly pods were spread, for each constraint; with --from, its history
     Skew {
         /// NAME or KIND/NAME
         #[arg(num_args = 0..=2)]
         workload: Vec<String>,
+        /// Measure every workload's own pods by this node label, constraint or not
+        #[arg(long, value_name = "LABEL")]
+        topology_key: Option<String>,
     },
+    /// Explain what a pod, workload or node waits on, or what ended it
+    Why {
+        /// KIND/NAME, a pod's name, or an address that a pod held
+        #[arg(required = true, num_args = 1..=2)]
+        subject: Vec<String>,
+    },
+    /// List faults, grouped by cause, the worst first; in all namespaces unless -n is given
+    Incidents {
+        /// Only those that touch this pod, workload or node
+        #[arg(num_args = 0..=2)]
+        subject: Vec<String>,
+        /// Exit with status 3 if there is one of this severity or worse, or with this cause; repeatable
+        #[arg(long, value_name = "SEVERITY|CAUSE", value_delimiter = ',')]
+        fail_on: Vec<String>,
+        /// Show the open ones, then each as it begins, grows or ends
+        #[arg(long, visible_alias = "watch", short = 'w')]
+        follow: bool,
+    },
+    /// Write up one incident, or all those of a span, in Markdown
+    Report {
+        /// An ID from `kubetwin incidents`
+        incident: Option<String>,
+    },
+    /// Show start-up time by stage, for each pod and as percentiles
+    Startup {
+        /// NAME or pod/NAME
+        #[arg(num_args = 0..=2)]
+        pod: Vec<String>,
+        /// node, zone, workload, namespace, runtime-class, kubelet, or any label of the pod or its node
+        #[arg(long, value_name = "KEY")]
+        by: Option<String>,
+        /// Show the share of pods whose sandbox took less than this, such as 10s
+        #[arg(long, value_name = "DURATION")]
+        objective: Option<jiff::SignedDuration>,
+    },
+    /// Show CloneSet pods' states, what holds them, and why a rollout is stalled
+    Lifecycle {
+        /// A CloneSet's or a pod's name
+        #[arg(num_args = 0..=2)]
+        subject: Vec<String>,
+    },
+    /// Show what changed between --from and --to, in all namespaces unless -n or a name is given
+    Diff {
+        /// KIND or KIND/NAME
+        #[arg(num_args = 0..=2)]
+        subject: Vec<String>,
+    },
+    /// Show each node's verdict on a pod; with no name, on every unbound pod
+    Fit {
+        /// NAME or pod/NAME
+        #[arg(num_args = 0..=2)]
+        pod: Vec<String>,
+        /// Judge a Pod or a workload that has not been applied, in YAML or JSON
+        #[arg(long, value_name = "PATH", conflicts_with = "pod")]
+        manifest: Option<PathBuf>,
+        /// Change the pod's spread constraints first, as in nodeTaintsPolicy=Honor; repeatable
+        #[arg(long, value_name = "FIELD=VALUE")]
+        set: Vec<String>,
+    },
+    /// Play out changes to the cluster or a workload; it writes nothing
+    Whatif(Changes),
     /// Show what happened to a pod, node, workload or namespace
     Timeline {
         /// KIND/NAME, or a pod's name
@@ -101,6 +165,32 @@ pub enum Command {
         #[command(flatten)]
         serving: Serving,
     },
+}
+
+/// NODES is a node's name or a label selector. Each option is repeatable.
+#[derive(Args)]
+pub struct Changes {
+    /// Make a zone's nodes unreachable
+    #[arg(long, value_name = "ZONE")]
+    pub lose_zone: Vec<String>,
+    /// Cordon nodes, by name or label selector, and evict their pods
+    #[arg(long, value_name = "NODES")]
+    pub drain: Vec<String>,
+    /// Taint nodes, as in `--taint c1 repair=true:NoSchedule`
+    #[arg(long, num_args = 2, value_names = ["NODES", "TAINT"])]
+    pub taint: Vec<String>,
+    /// Add copies of a node, as in `a1:3`, or with other labels, as in `a1:3:topology.kubernetes.io/zone=d`
+    #[arg(long, value_name = "NODE:COUNT[:LABELS]")]
+    pub add_nodes: Vec<String>,
+    /// Scale a workload, as in web=10
+    #[arg(long, value_name = "WORKLOAD=REPLICAS")]
+    pub scale: Vec<String>,
+    /// Replace a workload's pods by a new revision
+    #[arg(long, value_name = "WORKLOAD")]
+    pub roll: Vec<String>,
+    /// Change a workload's spread constraints, as in `--set web nodeTaintsPolicy=Honor`
+    #[arg(long, num_args = 2, value_names = ["WORKLOAD", "FIELD=VALUE"])]
+    pub set: Vec<String>,
 }
 
 #[derive(Args)]
@@ -224,5 +314,13 @@ pub fn kind_and_name(words: &[String]) -> (&str, &str) {
         [] => ("", ""),
         [word] => word.split_once('/').unwrap_or(("", word)),
         [kind, name, ..] => (kind, name),
+    }
+}
+
+/// The same, where a single word is a kind.
+pub fn kind_or_both(words: &[String]) -> (&str, &str) {
+    match kind_and_name(words) {
+        ("", kind) => (kind, ""),
+        both => both,
     }
 }

@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::args::{Format, Options};
+pub use crate::analysis::words::count;
 use crate::api::{Gap, Moment};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::kinds;
@@ -56,9 +57,23 @@ pub fn gap(gap: &Gap) -> String {
     format!("{scope}from {} to {}: {}", full(gap.from), full(gap.to), gap.reason)
 }
 
-pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    let number = number.try_into().unwrap_or(u64::MAX);
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+/// With the date only if it is not that of `now`.
+pub fn clock(time: Option<Time>, now: Time) -> String {
+    time.map(|time| local(time, if local(time, "%F") == local(now, "%F") { "%T" } else { "%F %T" })).unwrap_or_default()
+}
+
+/// Joins the pages of an answer into one reply. Protobuf's merge appends lists.
+pub async fn joined<R: prost::Message + Default>(
+    call: Result<tonic::Response<tonic::Streaming<R>>, tonic::Status>,
+    moment: fn(&mut R) -> &mut Option<Moment>,
+) -> Result<(R, Standing)> {
+    let (mut pages, mut whole, mut standing) = (call?.into_inner(), R::default(), Standing::default());
+    while let Some(mut page) = pages.message().await? {
+        standing.add(moment(&mut page).take());
+        whole.merge(&*page.encode_to_vec()).expect("encoded just now");
+    }
+    *moment(&mut whole) = Some(standing.0.clone());
+    Ok((whole, standing))
 }
 
 /// Gathers the moments of an answer's pages into one.

@@ -69,3 +69,15 @@ impl Table {
 pub fn say(line: &str) -> Result<()> {
     Ok(writeln!(std::io::stdout(), "{}", plain(line))?)
 }
+
+/// A paragraph, wrapped for an ordinary terminal.
+pub fn say_wrapped(indent: &str, text: &str) -> Result<()> {
+    let mut line = String::from(indent);
+    for word in text.split(' ') {
+        if line.len() > indent.len() && line.width() + word.width() > 110 {
+            say(std::mem::replace(&mut line, " ".repeat(indent.len())).trim_end())?;
+        }
+        line += &format!("{word} ");
+    }
+    say(line.trim_end())
+}

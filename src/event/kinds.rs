@@ -7,6 +7,10 @@ pub const NAMESPACE: &str = "Namespace";
 pub const REPLICA_SET: &str = "ReplicaSet";
 pub const DEPLOYMENT: &str = "Deployment";
 pub const CLONE_SET: &str = "CloneSet";
+pub const BUDGET: &str = "PodDisruptionBudget";
+pub const CLAIM: &str = "PersistentVolumeClaim";
+pub const VOLUME: &str = "PersistentVolume";
+pub const AUTOSCALER: &str = "HorizontalPodAutoscaler";
 pub const WORKLOADS: [&str; 6] = [DEPLOYMENT, REPLICA_SET, "StatefulSet", "DaemonSet", "Job", CLONE_SET];
 
 pub struct Known {
@@ -39,11 +43,11 @@ pub const KNOWN: &[Known] = &[
     known("Secret", "v1", "", true),
     known("ServiceAccount", "v1", "sa", true),
     known("ResourceQuota", "v1", "quota", true),
-    known("PersistentVolumeClaim", "v1", "pvc", true),
-    known("PersistentVolume", "v1", "pv", false),
+    known(CLAIM, "v1", "pvc", true),
+    known(VOLUME, "v1", "pv", false),
     known("StorageClass", "storage.k8s.io/v1", "sc", false),
-    known("PodDisruptionBudget", "policy/v1", "pdb", true),
-    known("HorizontalPodAutoscaler", "autoscaling/v2", "hpa", true),
+    known(BUDGET, "policy/v1", "pdb", true),
+    known(AUTOSCALER, "autoscaling/v2", "hpa", true),
     known("Ingress", "networking.k8s.io/v1", "ing", true),
     known("Lease", "coordination.k8s.io/v1", "", true),
 ];

@@ -61,7 +61,8 @@ impl Event {
             Some(What::Deletion(_)) => "deletion",
             Some(What::Lifecycle(_)) => "lifecycle",
             Some(What::Node(_) | What::Heartbeat(_)) => "node",
-            Some(What::Workload(_) | What::Replicas(_)) => "workload",
+            Some(What::Workload(_) | What::Replicas(_) | What::Budget(_)) => "workload",
+            Some(What::Storage(_)) => "storage",
             Some(What::Coverage(_)) => "coverage",
             None => "event",
         }

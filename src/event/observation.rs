@@ -106,6 +106,9 @@ pub struct Body {
     /// A consistent list showed this version after a higher one, so etcd was restored from a backup.
     #[prost(bool, tag = "15")]
     pub rewinds: bool,
+    /// What the actor's request was made to, such as `status`.
+    #[prost(string, tag = "16")]
+    pub subresource: String,
 }
 
 impl Body {

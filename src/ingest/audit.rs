@@ -41,7 +41,9 @@ pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
     let user = entry.get("impersonatedUser").or(entry.get("user"));
     let sighting = Sighting {
         actor: user.get("username").str(),
-        user_agent: entry.get("userAgent").str(),
+        // The rest names a platform and a commit.
+        user_agent: entry.get("userAgent").str().split(['/', ' ']).next().unwrap_or_default(),
+        subresource,
         ..Sighting::new(time, Source::Audit, WatchType::Modified)
     };
     let seen = |object: Json| Sighting { watch_type: outcome(verb, object), ..sighting };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use kubetwin_storage::Record;
 
-use super::translate::record_of_removal;
+use super::translate::{echo_at_own_time, record_of_removal};
 use super::{Redactor, Sighting, audit, record_from_client, record_of};
 use crate::api::{Coverage, NewRecord, Problem};
 use crate::event::key::{self, Key};
@@ -162,8 +162,9 @@ impl<'a> Harvest<'a> {
     }
 
     fn add(&mut self, (record, kind): (Record, String), sighting: Sighting) {
-        self.records.push(record);
         let is_listed = sighting.source == Source::List || sighting.inferred;
+        self.records.extend((is_listed && kind == kinds::EVENT).then(|| echo_at_own_time(&record)).flatten());
+        self.records.push(record);
         if is_listed { &mut self.listed } else { &mut self.watched }.add(kind, sighting.time);
     }
 

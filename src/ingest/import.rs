@@ -14,7 +14,7 @@ use super::framing::{Chunk, Framer, Piece, PieceKind};
 use super::{Redactor, Sighting};
 use crate::api::ImportResponse;
 use crate::error::{Error, Result};
-use crate::event::{CoverageState, Source, WatchType};
+use crate::event::{CoverageState, Observation, Source, WatchType};
 use crate::json;
 use crate::time::Time;
 
@@ -45,7 +45,7 @@ pub fn import(
         let (batches, to_commit) = mpsc::sync_channel::<Vec<Record>>(0);
         let committer = scope.spawn(move || {
             to_commit.into_iter().try_fold(0, |added, batch| {
-                let is_evidence: Vec<_> = batch.iter().map(|record| record.entry.key[0] != PINNED_PREFIX).collect();
+                let is_evidence: Vec<_> = batch.iter().map(|record| is_read_from_file(record)).collect();
                 let are_new = commit(batch)?;
                 Ok::<_, Error>(
                     added + is_evidence.iter().zip(are_new).filter(|(counts, is_new)| **counts && *is_new).count(),
@@ -69,6 +69,12 @@ pub fn import(
         read?;
         Ok(ImportResponse { added: added as u64, ..summary.expect("it stops early only when a commit fails") })
     })
+}
+
+/// As opposed to the coverage and the history that are worked out from it.
+fn is_read_from_file(record: &Record) -> bool {
+    let is_inferred = || Observation::decode(record.entry.clone()).is_some_and(|it| it.body.inferred);
+    !record.evidence.is_empty() || record.entry.key[0] != PINNED_PREFIX && !is_inferred()
 }
 
 fn refuse_other_formats(head: &[u8], more: &[u8]) -> Result<()> {

@@ -12,7 +12,7 @@ mod typed;
 
 pub use import::{ImportOptions, import};
 pub use redact::Redactor;
-pub use translate::{Sighting, record_of};
+pub use translate::{Sighting, draft_pod, record_of};
 pub use typed::record_from_client;
 
 /// Stamped on each segment. Raise it when the same evidence would give other events.

@@ -1,10 +1,12 @@
 //! Reads JSON through simd-json's tape, without building a tree.
 
+mod patch;
 mod write;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+pub use patch::patched;
 use simd_json::{Buffers, ErrorType, Node, StaticNode, Tape};
 pub use write::{write_like_kubectl, write_scalar, write_string};
 

@@ -2,25 +2,20 @@
 
 use std::io::{self, Read};
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use prost::Message;
-use tokio::sync::{Semaphore, mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::{Semaphore, watch};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::streaming::{Calls, Outlet, Replies, blocking};
+use super::lasting::{append, replay, watch_incidents, watch_views};
+use super::streaming::{Calls, Replies, Weighed, blocking};
+use crate::analysis::scheduler::ASSUMPTIONS;
 use crate::api::twin_service_server::TwinService;
 use crate::api::*;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ingest::{Redactor, record_from_client};
-use crate::twin::{Answer, CommitQueue, Follower, Interest, Page, Reading, Twin, ViewWatcher};
-
-/// Requests of one stream that may await their fsync together.
-const APPENDS_IN_FLIGHT: usize = 256;
-/// A busy cluster changes all the time. Looking less often makes each look cover more.
-const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+use crate::ingest::Redactor;
+use crate::twin::{Answer, CommitQueue, Either, Reading, Twin};
+use futures_util::TryStreamExt;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -49,7 +44,7 @@ impl Service {
         })
     }
 
-    fn answer<R: Send + 'static, V: Message + 'static, T: Send + 'static>(
+    fn answer<R: Send + 'static, V: Weighed + Send + 'static, T: Send + 'static>(
         &self,
         request: Request<R>,
         ask: fn(&Arc<Reading>, R) -> Result<Answer<V>>,
@@ -73,6 +68,13 @@ impl TwinService for Service {
     type ReplayStream = Replies<ReplayResponse>;
     type WatchStream = Replies<WatchResponse>;
     type ExportStream = Replies<ExportResponse>;
+    type GetStartupStream = Replies<GetStartupResponse>;
+    type GetLifecycleStream = Replies<GetLifecycleResponse>;
+    type GetIncidentsStream = Replies<GetIncidentsResponse>;
+    type WatchIncidentsStream = Replies<WatchIncidentsResponse>;
+    type GetDiffStream = Replies<GetDiffResponse>;
+    type GetFitStream = Replies<GetFitResponse>;
+    type WhatIfStream = Replies<WhatIfResponse>;
 
     async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Reply<Self::AppendStream> {
         let (queue, redactor) = self.writer()?;
@@ -130,6 +132,60 @@ impl TwinService for Service {
         self.calls.stream(request, |request, outlet| watch_views(request, outlet, readings))
     }
 
+    async fn why(&self, request: Request<WhyRequest>) -> Reply<WhyResponse> {
+        let reading = self.twin.reading();
+        Ok(Response::new(self.calls.compute(move || reading.why(request.into_inner())).await?))
+    }
+
+    async fn get_startup(&self, request: Request<GetStartupRequest>) -> Reply<Self::GetStartupStream> {
+        self.answer(request, Reading::startup, |moment, items| {
+            let (pods, groups) = Either::split(items);
+            GetStartupResponse { moment: Some(moment), pods, groups }
+        })
+    }
+
+    async fn get_lifecycle(&self, request: Request<GetLifecycleRequest>) -> Reply<Self::GetLifecycleStream> {
+        self.answer(request, Reading::lifecycle, |moment, items| {
+            let (pods, clone_sets) = Either::split(items);
+            GetLifecycleResponse { moment: Some(moment), pods, clone_sets }
+        })
+    }
+
+    async fn get_incidents(&self, request: Request<GetIncidentsRequest>) -> Reply<Self::GetIncidentsStream> {
+        self.answer(request, Reading::incidents, |moment, incidents| GetIncidentsResponse {
+            moment: Some(moment),
+            incidents,
+        })
+    }
+
+    async fn watch_incidents(&self, request: Request<WatchIncidentsRequest>) -> Reply<Self::WatchIncidentsStream> {
+        let readings = self.twin.readings();
+        self.calls.stream(request, |request, outlet| watch_incidents(request, outlet, readings))
+    }
+
+    async fn get_diff(&self, request: Request<GetDiffRequest>) -> Reply<Self::GetDiffStream> {
+        self.answer(request, Reading::diff, |moment, objects| GetDiffResponse { moment: Some(moment), objects })
+    }
+
+    async fn get_report(&self, request: Request<GetReportRequest>) -> Reply<GetReportResponse> {
+        let reply = |moment, texts: Vec<String>| GetReportResponse { moment: Some(moment), markdown: texts.concat() };
+        let pages: Vec<_> = self.answer(request, Reading::report, reply)?.into_inner().try_collect().await?;
+        Ok(Response::new(pages.into_iter().next_back().unwrap_or_default()))
+    }
+
+    async fn get_fit(&self, request: Request<GetFitRequest>) -> Reply<Self::GetFitStream> {
+        self.answer(request, Reading::fit, |moment, pods| GetFitResponse { moment: Some(moment), pods })
+    }
+
+    async fn what_if(&self, request: Request<WhatIfRequest>) -> Reply<Self::WhatIfStream> {
+        let reply = |moment, workloads| WhatIfResponse {
+            moment: Some(moment),
+            workloads,
+            assumptions: ASSUMPTIONS.map(String::from).into(),
+        };
+        self.answer(request, Reading::what_if, reply)
+    }
+
     async fn get_record(&self, request: Request<GetRecordRequest>) -> Reply<GetRecordResponse> {
         let reading = self.twin.reading();
         let record = self.calls.compute(move || reading.record(request.get_ref().seq)).await?;
@@ -145,126 +201,6 @@ impl TwinService for Service {
         let (twin, call) = (self.twin.clone(), Arc::new(()));
         let alive = Arc::downgrade(&call);
         Ok(Response::new(self.calls.compute(move || twin.verify(|| alive.strong_count() > 0)).await?))
-    }
-}
-
-/// Reads ahead of the receipts, so that one stream's requests share commits too.
-async fn append(
-    mut requests: Streaming<AppendRequest>,
-    outlet: Outlet<AppendResponse>,
-    queue: CommitQueue,
-    redactor: Redactor,
-) -> Result<()> {
-    let (submitted, mut receipts) = mpsc::channel(APPENDS_IN_FLIGHT);
-    let submit = async move {
-        while let Some(request) = requests.message().await? {
-            let translate = |(number, record)| {
-                record_from_client(record, &redactor)
-                    .map_err(|problem| Error::invalid(format!("record {number} was refused: {problem}")))
-            };
-            let records = request.records.into_iter().enumerate().map(translate).collect::<Result<_>>()?;
-            if submitted.send(queue.submit(records).await?).await.is_err() {
-                break;
-            }
-        }
-        Ok(())
-    };
-    let acknowledge = async move {
-        while let Some(receipt) = receipts.recv().await {
-            let appended = receipt.durable().await?;
-            let added = appended.iter().filter(|it| it.is_new).count() as u32;
-            outlet.send(AppendResponse { seqs: appended.iter().map(|it| it.seq).collect(), added }).await?;
-        }
-        Ok::<_, Error>(())
-    };
-    // A refusal waits for the receipts of the requests before it.
-    tokio::try_join!(async { Ok(submit.await) }, acknowledge)?.0
-}
-
-async fn replay(
-    request: ReplayRequest,
-    mut outlet: Outlet<ReplayResponse>,
-    mut readings: watch::Receiver<Arc<Reading>>,
-) -> Result<()> {
-    let ReplayRequest { kind, scope, from, to, speed, follow, after_seq } = request;
-    let reading = readings.borrow_and_update().clone();
-    if !(speed == 0.0 || (1e-3..f64::INFINITY).contains(&speed)) {
-        return Err(Error::invalid("the speed must be 0, or at least 0.001"));
-    } else if to.is_some() && follow || after_seq.is_some() && from.or(to).is_some() {
-        return Err(Error::invalid("a replay that follows has no end, and one that resumes has no span"));
-    } else if follow && !reading.is_live() {
-        return Err(Error::new(ErrorKind::Precondition, "only a running server can be followed")
-            .advise("start `kubetwin serve`"));
-    }
-    let interest = Interest::new(&reading, &kind, scope.unwrap_or_default())?;
-    let reply = |moment, changes| ReplayResponse { moment: Some(moment), changes };
-    let (seq, starting) = (after_seq.unwrap_or(reading.last_seq()), reading.clone());
-    let (answer, mut follower) = outlet
-        .compute(move || {
-            let answer = match after_seq.is_none().then(|| starting.replay(interest.clone(), from, to)).transpose() {
-                // There is nothing to replay yet, and still something to wait for.
-                Err(error) if follow && error.kind == ErrorKind::OutOfRange => None,
-                other => other?,
-            };
-            Ok((answer, Follower::after(&starting, interest, seq)?))
-        })
-        .await?;
-    let mut reading = Some(reading);
-    match answer {
-        Some(answer) if speed > 0.0 => send_paced(&mut outlet, answer, speed).await?,
-        Some(answer) => outlet.send_answer(answer, reply).await?,
-        None => outlet.send(reply(Moment { last_seq: seq, ..Moment::default() }, Vec::new())).await?,
-    }
-    loop {
-        let current = reading.take().unwrap_or_else(|| readings.borrow_and_update().clone());
-        let page;
-        (page, follower) = outlet.compute(move || Ok((follower.next(&current)?, follower))).await?;
-        match page {
-            Some(page) if page.items.is_empty() => {}
-            Some(page) => outlet.send_page(&page.moment, page.items, &reply).await?,
-            None if follow && outlet.rest(readings.changed()).await.is_ok() => {}
-            None => return Ok(()),
-        }
-    }
-}
-
-async fn send_paced(outlet: &mut Outlet<ReplayResponse>, answer: Answer<Change>, speed: f64) -> Result<()> {
-    let reply = |moment, changes| ReplayResponse { moment: Some(moment), changes };
-    let _paced = outlet.reserve_for_pacing()?;
-    let (mut answer, mut start) = (Some(answer), None);
-    while let Some(Page { moment, items }) = outlet.pull(&mut answer).await? {
-        let mut changes = items.into_iter().peekable();
-        let mut due = |change: &Change| {
-            let time = change.time.unwrap_or_default().as_nanos();
-            let (first, began) = *start.get_or_insert((time, Instant::now()));
-            began + Duration::from_secs_f64((time - first) as f64 / 1e9 / speed)
-        };
-        while let Some(next) = changes.peek() {
-            outlet.rest(sleep_until(due(next))).await;
-            let now = Instant::now();
-            let ripe = std::iter::from_fn(|| changes.next_if(|change| due(change) <= now)).collect();
-            outlet.send_page(&moment, ripe, &reply).await?;
-        }
-    }
-    Ok(())
-}
-
-async fn watch_views(
-    request: WatchRequest,
-    mut outlet: Outlet<WatchResponse>,
-    mut readings: watch::Receiver<Arc<Reading>>,
-) -> Result<()> {
-    let mut watcher = ViewWatcher::new(request)?;
-    loop {
-        let reading = readings.borrow_and_update().clone();
-        let mut pages;
-        (pages, watcher) = outlet.compute(move || Ok((Some(watcher.update(&reading)?), watcher))).await?;
-        while let Some(page) = outlet.pull(&mut pages).await? {
-            outlet.send(page).await?;
-        }
-        if outlet.rest(async { tokio::join!(readings.changed(), sleep(WATCH_INTERVAL)).0 }).await.is_err() {
-            return Ok(());
-        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod door;
 mod grpc;
+mod lasting;
 mod metrics;
 mod status;
 mod streaming;

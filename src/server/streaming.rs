@@ -16,7 +16,7 @@ use tonic::{Request, Response, Status};
 
 use crate::api::Moment;
 use crate::error::{Error, ErrorKind, Result};
-use crate::twin::{Answer, Page};
+use crate::twin::{Answer, Either, Page};
 
 /// Well under gRPC's default limit of 4 MiB. One large object can still make a page longer.
 const PAGE_BYTES: usize = 256 << 10;
@@ -29,6 +29,26 @@ const PACED_CALLS_MAX: usize = 16;
 const STALL: Duration = Duration::from_millis(500);
 
 pub type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+/// An item of an answer, with its size on the wire.
+pub trait Weighed {
+    fn bytes(&self) -> usize;
+}
+
+impl<M: Message> Weighed for M {
+    fn bytes(&self) -> usize {
+        self.encoded_len()
+    }
+}
+
+impl<A: Message, B: Message> Weighed for Either<A, B> {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Item(item) => item.encoded_len(),
+            Self::Summary(summary) => summary.encoded_len(),
+        }
+    }
+}
 
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?
@@ -140,7 +160,7 @@ impl<T: Send + 'static> Outlet<T> {
     }
 
     pub fn reserve_for_pacing(&self) -> Result<OwnedSemaphorePermit> {
-        take(&self.calls.paced, PACED_CALLS_MAX, "paced replays")
+        take(&self.calls.paced, PACED_CALLS_MAX, "paced replays and incident watches")
     }
 
     /// The next item, computed on a blocking thread.
@@ -157,7 +177,7 @@ impl<T: Send + 'static> Outlet<T> {
     }
 
     /// Sends at least one reply, so that even an empty answer carries its moment.
-    pub async fn send_answer<V: Message + 'static>(
+    pub async fn send_answer<V: Weighed + Send + 'static>(
         &mut self,
         answer: Answer<V>,
         reply: impl Fn(Moment, Vec<V>) -> T,
@@ -172,7 +192,7 @@ impl<T: Send + 'static> Outlet<T> {
         Ok(())
     }
 
-    pub async fn send_page<V: Message>(
+    pub async fn send_page<V: Weighed>(
         &self,
         moment: &Moment,
         items: Vec<V>,
@@ -180,7 +200,7 @@ impl<T: Send + 'static> Outlet<T> {
     ) -> Result<()> {
         let (mut page, mut bytes) = (Vec::new(), 0);
         for item in items {
-            let item_bytes = item.encoded_len();
+            let item_bytes = item.bytes();
             if bytes + item_bytes > PAGE_BYTES && !page.is_empty() {
                 self.send(reply(moment.clone(), std::mem::take(&mut page))).await?;
                 bytes = 0;

@@ -7,33 +7,20 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use imbl::OrdMap;
 use kubetwin_storage::{KeyRange, Loss, Reader, Snapshot, Window};
 use rayon::prelude::*;
 
 use super::fold::{self, Progress};
 use crate::error::Result;
 use crate::event::{Observation, key};
-use crate::view::{Change, Listener, MEMORY, SubjectState};
+use crate::view::{Cluster, Heard, Listener, MEMORY, SubjectState, Tracked};
 
 /// After a larger import, loading afresh is quicker than taking its records one subject at a time.
 const CATCH_UP_RECORDS_MAX: u64 = 20_000;
 
-pub struct Tracked {
-    pub state: SubjectState,
-    applied_until: i64,
-}
-
-/// The same allocation, which is what lets a diff of two cursors skip it.
-impl PartialEq for Tracked {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other)
-    }
-}
-
 #[derive(Clone, Default)]
 pub struct Cursor {
-    pub subjects: OrdMap<Bytes, Arc<Tracked>>,
+    pub cluster: Cluster,
     forgotten_at: Option<i64>,
     swept_at: Option<i64>,
     /// The last arrival that it has taken in.
@@ -79,7 +66,7 @@ impl Cursor {
         if snapshot.last_seq() - self.seq > CATCH_UP_RECORDS_MAX {
             *self = Self::at_end(snapshot)?;
         } else {
-            self.follow(snapshot, snapshot.last_seq(), None::<fn(Change) -> Option<()>>)?;
+            self.follow(snapshot, snapshot.last_seq(), None::<fn(Heard) -> Option<()>>)?;
         }
         if let Some((_, end)) = snapshot.span() {
             self.forget(end.min(now) - MEMORY);
@@ -92,7 +79,7 @@ impl Cursor {
         &mut self,
         snapshot: &Snapshot,
         last_seq: u64,
-        keep: Option<impl Fn(Change) -> Option<T> + Sync>,
+        keep: Option<impl Fn(Heard) -> Option<T> + Sync>,
     ) -> Result<Vec<T>> {
         let (mut reader, arrivals) = (snapshot.reader(), self.seq + 1..=last_seq);
         let mut entries = reader.arrivals(*arrivals.start(), last_seq)?;
@@ -101,9 +88,8 @@ impl Cursor {
         // A cursor that keeps no state has no use for what comes after these records.
         let is_unknowing = self.forgotten_at == Some(i64::MAX);
         let until = entries.iter().map(|entry| entry.time).max().filter(|_| is_unknowing).unwrap_or(i64::MAX);
-        let keep = keep.map(|keep| {
-            move |change: Change| arrivals.contains(&change.observation.entry.seq).then(|| keep(change))?
-        });
+        let keep = keep
+            .map(|keep| move |heard: Heard| arrivals.contains(&heard.observation().entry.seq).then(|| keep(heard))?);
         let stride = self.stride(reader, fold::observations(entries)?, until, keep.as_ref())?;
         self.seq = last_seq;
         Ok(self.take(vec![stride]))
@@ -115,10 +101,10 @@ impl Cursor {
         snapshot: &Snapshot,
         ranges: &[KeyRange],
         (from, until): (i64, i64),
-        keep: impl Fn(Change) -> Option<T> + Sync,
+        keep: impl Fn(Heard) -> Option<T> + Sync,
     ) -> Result<Vec<T>> {
         let window = Window::between(from, until);
-        let keep = |change: Change| (change.observation.time >= from).then(|| keep(change))?;
+        let keep = |heard: Heard| (heard.observation().time >= from).then(|| keep(heard))?;
         let stride = |piece: &KeyRange| {
             let mut reader = snapshot.reader();
             let records = fold::observations(reader.scan(piece, window)?)?;
@@ -137,14 +123,14 @@ impl Cursor {
         mut reader: Reader,
         mut records: Vec<Observation>,
         until: i64,
-        keep: Option<&impl Fn(Change) -> Option<T>>,
+        keep: Option<&impl Fn(Heard) -> Option<T>>,
     ) -> Result<Stride<T>> {
         let (mut subjects, mut changes) = (Vec::new(), Vec::new());
-        let mut listen = keep.map(|keep| |change: Change| changes.extend(keep(change)));
+        let mut listen = keep.map(|keep| |heard: Heard| changes.extend(keep(heard)));
         let mut listener: Listener = listen.as_mut().map(|listen| listen as _);
         for records in records.chunk_by_mut(|a, b| a.entry.key == b.entry.key) {
             let key = records[0].entry.key.clone();
-            let known = self.subjects.get(&key);
+            let known = self.cluster.subjects.get(&key);
             let applied_until = known.map(|known| known.applied_until).max(self.forgotten_at).unwrap_or(i64::MIN);
             let mut state = known.map(|known| known.state.clone()).unwrap_or_default();
             let progress = Progress { applied_until, forgotten_at: self.forgotten_at };
@@ -158,7 +144,7 @@ impl Cursor {
     fn take<T>(&mut self, strides: Vec<Stride<T>>) -> Vec<T> {
         let mut changes = Vec::new();
         for stride in strides {
-            self.subjects.extend(stride.subjects);
+            self.cluster.subjects.extend(stride.subjects);
             changes.extend(stride.changes);
             if !stride.losses.is_empty() {
                 Arc::make_mut(&mut self.losses).extend(stride.losses);
@@ -172,9 +158,9 @@ impl Cursor {
         if self.swept_at.is_some_and(|last| now < last + MEMORY / 3) {
             return;
         }
-        let lapsed = self.subjects.iter().filter(|(_, it)| it.applied_until <= now && it.state.is_spent(now));
+        let lapsed = self.cluster.subjects.iter().filter(|(_, it)| it.applied_until <= now && it.state.is_spent(now));
         for key in lapsed.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.subjects.remove(&key);
+            self.cluster.subjects.remove(&key);
             self.forgotten_at = self.forgotten_at.max(Some(now));
         }
         self.swept_at = Some(now);

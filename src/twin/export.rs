@@ -5,13 +5,13 @@ use std::sync::Arc;
 use kubetwin_storage::{KeyRange, Reader, Window};
 use rayon::prelude::*;
 
-use super::objects::evidence;
+use super::objects::{evidence, object_json};
 use super::reading::{Doubts, Found};
 use super::{Answer, Page, Reading, fold};
 use crate::api::{ExportRequest, Record};
 use crate::error::Result;
 use crate::event::key::Key;
-use crate::event::{Observation, Source, WatchType, kinds};
+use crate::event::{Observation, Role, Source, WatchType, kinds};
 use crate::time::Time;
 use crate::view::{Life, order};
 
@@ -30,7 +30,7 @@ impl Reading {
         let (ranges, namespace) = (self.namespace_keys(&request.namespace), request.namespace);
         let existing = self.scan(&ranges, from - 1, move |reader: &mut Reader, key: &[u8], life: &Life| {
             let Some(revision) = life.revision else { return Ok(None) };
-            Ok(evidence(reader, key, revision.seq)?.map(|json| Record {
+            Ok(object_json(reader, key, life)?.map(|json| Record {
                 seq: revision.seq,
                 time: Some(Time::from_nanos(from)),
                 subject: Some(Key::decode(key).subject(&life.uid)),
@@ -56,6 +56,8 @@ impl Reading {
         let read = |piece: &KeyRange| {
             let mut reader = self.snapshot.reader();
             let mut observations = fold::observations(reader.scan(piece, window)?)?;
+            // What was worked out from a list is worked out again when the list is imported.
+            observations.retain(|it| !it.body.inferred || matches!(it.body.role(), Role::Revision | Role::Notice));
             observations.sort_by(|a, b| a.entry.key.cmp(&b.entry.key).then_with(|| order::compare(a, b)));
             let items =
                 observations.iter().filter_map(|it| record_of(&mut reader, it).transpose()).collect::<Result<_>>()?;

@@ -8,15 +8,16 @@ use kubetwin_storage::{KeyRange, Origin, Window};
 
 use super::cursor::Cursor;
 use super::{Answer, Page, Reading};
+use crate::analysis::authorship;
 use crate::analysis::describe::describe;
 use crate::api::{self, GetTimelineRequest, Point, Scope};
 use crate::error::{Error, Result};
 use crate::event::key::{self, Key};
 use crate::event::{Fact, kinds};
 use crate::time::{HOUR, Time};
-use crate::view::Change;
 use crate::view::owner::{INTERMEDIATE_KINDS, belongs_to};
 use crate::view::selector::Selector;
+use crate::view::{Change, Heard};
 
 const CHANGES_PER_PAGE: usize = 2_000;
 /// Longer than an Event lives, and so longer than it can be listed again.
@@ -30,6 +31,7 @@ pub struct Interest {
     namespace: String,
     name: String,
     selector: Selector,
+    is_alone: bool,
 }
 
 impl Interest {
@@ -42,15 +44,21 @@ impl Interest {
         let selector = scope.label_selector.parse()?;
         Ok(match kinds::lookup(&kind) {
             _ if kind == kinds::NAMESPACE && !scope.name.is_empty() => {
-                Self { kind: String::new(), namespace: scope.name, name: String::new(), selector }
+                Self { kind: String::new(), namespace: scope.name, name: String::new(), selector, is_alone: false }
             }
-            Some(known) if !known.namespaced => Self { kind, namespace: String::new(), name: scope.name, selector },
-            _ => Self { kind, namespace: scope.namespace, name: scope.name, selector },
+            Some(known) if !known.namespaced => {
+                Self { kind, namespace: String::new(), name: scope.name, selector, is_alone: false }
+            }
+            _ => Self { kind, namespace: scope.namespace, name: scope.name, selector, is_alone: false },
         })
     }
 
+    pub(super) fn without_dependents(self) -> Self {
+        Self { is_alone: true, ..self }
+    }
+
     fn has_dependents(&self) -> bool {
-        !self.name.is_empty() && ![kinds::POD, kinds::NODE, ""].contains(&&*self.kind)
+        !self.is_alone && !self.name.is_empty() && ![kinds::POD, kinds::NODE, ""].contains(&&*self.kind)
     }
 
     fn ranges(&self, reading: &Reading) -> Vec<KeyRange> {
@@ -70,7 +78,8 @@ impl Interest {
         ranges
     }
 
-    fn keep(&self, change: Change) -> Option<Noted> {
+    fn keep(&self, heard: Heard) -> Option<Noted> {
+        let Heard::Change(change) = heard else { return None };
         let key = change.observation.key();
         let home = if key.kind == kinds::NAMESPACE { key.name } else { key.namespace };
         let is_here = [home, ""].contains(&&*self.namespace) || home.is_empty() && !self.kind.is_empty();
@@ -103,11 +112,11 @@ impl Noted {
             seq: observation.entry.seq,
             key: Bytes::copy_from_slice(&observation.entry.key),
             uid: uid.into(),
-            actor: observation.body.actor.as_str().into(),
+            actor: authorship::of_event(&observation.body, fact).into(),
             fact: fact.clone(),
             previous: previous.cloned(),
             inferred,
-            notice_version: observation.notice().and(observation.body.version()),
+            notice_version: observation.body.version().filter(|_| !observation.body.notice_name.is_empty()),
         }
     }
 
@@ -120,6 +129,7 @@ impl Noted {
             family: self.fact.family().into(),
             summary: describe(&event, self.previous.as_deref()),
             event: Some(event),
+            is_edit: self.previous.is_some() && self.fact.is_declaration(),
             inferred: self.inferred,
             actor: self.actor.into(),
         }
@@ -158,7 +168,7 @@ impl Reading {
     }
 
     /// Fails if the scope names an object that did not exist at the end of the span.
-    fn require(self: &Arc<Self>, kind: &str, scope: &Scope, span: (i64, i64)) -> Result<()> {
+    pub(super) fn require(self: &Arc<Self>, kind: &str, scope: &Scope, span: (i64, i64)) -> Result<()> {
         if scope.name.is_empty() || kind.is_empty() {
             return Ok(());
         }
@@ -181,7 +191,7 @@ impl Reading {
         self.changes(interest, self.resolve_span(from, to)?)
     }
 
-    fn changes(self: &Arc<Self>, interest: Interest, span: (i64, i64)) -> Result<Answer<api::Change>> {
+    pub(super) fn changes(self: &Arc<Self>, interest: Interest, span: (i64, i64)) -> Result<Answer<api::Change>> {
         let (reading, ranges) = (self.clone(), interest.ranges(self));
         let mut cursor = Cursor::at(&self.snapshot, &ranges, span.0 - 1)?;
         let (mut windows, mut echoes) = (self.windows(span).into_iter(), Echoes::default());
@@ -189,7 +199,7 @@ impl Reading {
         Ok(Box::new(std::iter::from_fn(move || {
             if waiting.len() == 0 {
                 let mut changes =
-                    match cursor.advance(&reading.snapshot, &ranges, windows.next()?, |change| interest.keep(change)) {
+                    match cursor.advance(&reading.snapshot, &ranges, windows.next()?, |heard| interest.keep(heard)) {
                         Ok(changes) => changes,
                         Err(error) => return Some(Err(error)),
                     };
@@ -254,7 +264,7 @@ impl Follower {
             self.cursor = Cursor::unknowing(self.cursor.seq);
         }
         let mut changes =
-            self.cursor.follow(&reading.snapshot, last_seq, Some(|change: Change| self.interest.keep(change)))?;
+            self.cursor.follow(&reading.snapshot, last_seq, Some(|heard: Heard| self.interest.keep(heard)))?;
         changes.sort_by_key(|change| change.seq);
         self.echoes.drop_from(&mut changes);
         let end = reading.range()?.1;

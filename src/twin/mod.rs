@@ -3,22 +3,28 @@
 mod checkpoints;
 mod commit_queue;
 mod cursor;
+mod diff;
 mod export;
 mod fold;
+mod forensics;
 mod history;
 mod missing;
 mod objects;
 mod reading;
 mod recording;
 mod retention;
+mod scheduling;
+mod steps;
 mod views;
 mod watch;
+mod why;
 
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 pub use commit_queue::CommitQueue;
+pub use forensics::{Either, IncidentWatcher};
 pub use history::{Follower, Interest};
 use kubetwin_storage::{self as storage, Appended, Disk, Folder, KeyRange, Log, MemoryDisk, Record, Window};
 use parking_lot::Mutex;

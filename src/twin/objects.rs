@@ -37,7 +37,7 @@ impl Reading {
         }
         let object = |reader: &mut Reader, key: &[u8], life: &Life| {
             let Some(revision) = life.revision else { return Ok(None) };
-            Ok(evidence(reader, key, revision.seq)?.map(|json| Object {
+            Ok(object_json(reader, key, life)?.map(|json| Object {
                 subject: Some(Key::decode(key).subject(&life.uid)),
                 json,
                 seq: revision.seq,
@@ -147,4 +147,19 @@ fn event_object(reader: &mut Reader, notice: &Observation, selector: &Selector) 
 
 pub(super) fn evidence(reader: &mut Reader, key: &[u8], seq: u64) -> Result<Option<String>> {
     Ok(reader.evidence(key, seq)?.and_then(|bytes| String::from_utf8(bytes.to_vec()).ok()))
+}
+
+/// Its newest revision, with the patches since.
+pub(super) fn object_json(reader: &mut Reader, key: &[u8], life: &Life) -> Result<Option<String>> {
+    let revision = life.revision.map(|revision| evidence(reader, key, revision.seq)).transpose()?.flatten();
+    let Some(mut object) = revision.as_ref().filter(|_| !life.patches.is_empty()).and_then(|it| it.parse().ok()) else {
+        return Ok(revision);
+    };
+    for &seq in &life.patches {
+        object = json::patched(
+            object,
+            &evidence(reader, key, seq)?.and_then(|patch| patch.parse().ok()).unwrap_or(serde_json::json!({})),
+        );
+    }
+    Ok(Some(object.to_string()))
 }

@@ -16,8 +16,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::event::key::Key;
 use crate::event::{Fact, Observation, kinds};
 use crate::time::Time;
-use crate::view::Life;
 use crate::view::coverage::{self, About, Coverage};
+use crate::view::{Cluster, Life};
 
 const LIVE_SUBJECTS_PER_PIECE: usize = 1024;
 
@@ -224,13 +224,23 @@ impl Reading {
         self.scan(ranges, at, |_, key, life| Ok(map(Key::decode(key), life)))?.collect()
     }
 
+    /// The state of some ranges of subjects at a time. It may hold others too.
+    pub(super) fn cluster(&self, ranges: &[KeyRange], at: i64) -> Result<(Cluster, Doubts)> {
+        let cursor = self.live_at(at).cloned().map_or_else(|| Cursor::at(&self.snapshot, ranges, at), Ok)?;
+        Ok((cursor.cluster, Doubts { losses: (*cursor.losses).clone(), ..Doubts::default() }))
+    }
+
+    pub(super) fn keys_of(&self, kinds: &[&str], namespace: &str) -> Vec<KeyRange> {
+        kinds.iter().flat_map(|kind| self.keys(kind, namespace, "")).collect()
+    }
+
     fn live_at(&self, at: i64) -> Option<&Cursor> {
         self.live.as_ref().filter(|_| self.snapshot.span().is_none_or(|(_, end)| at >= end))
     }
 
     fn pieces(&self, range: &KeyRange, at: i64) -> Result<Vec<KeyRange>> {
         let Some(live) = self.live_at(at) else { return fold::pieces(&self.snapshot, range, at) };
-        let keys = live.subjects.range::<_, Bytes>(bounds(range)).map(|(key, _)| key.clone());
+        let keys = live.cluster.subjects.range::<_, Bytes>(bounds(range)).map(|(key, _)| key.clone());
         Ok(range.cut_at(keys.step_by(LIVE_SUBJECTS_PER_PIECE).skip(1).collect()))
     }
 
@@ -242,7 +252,7 @@ impl Reading {
     ) -> Result<Found<T>> {
         let (mut reader, live) = (self.snapshot.reader(), self.live_at(at));
         let folded = if live.is_some() { Vec::new() } else { fold::states(&mut reader, piece, at)? };
-        let tracked = live.into_iter().flat_map(|live| live.subjects.range::<_, Bytes>(bounds(piece)));
+        let tracked = live.into_iter().flat_map(|live| live.cluster.subjects.range::<_, Bytes>(bounds(piece)));
         let mut found = Found { items: Vec::new(), doubts: Doubts::default() };
         for (key, state) in
             tracked.map(|(key, it)| (key, &it.state)).chain(folded.iter().map(|(key, state)| (key, state)))

@@ -25,7 +25,7 @@ pub struct RecorderSink {
 
 impl RecorderSink {
     fn with_life<T>(&self, key: Key, read: impl FnOnce(&Life) -> Option<T>) -> Option<T> {
-        read(self.twin.reading().live.as_ref()?.subjects.get(&*key.encode())?.state.living()?)
+        read(self.twin.reading().live.as_ref()?.cluster.subjects.get(&*key.encode())?.state.living()?)
     }
 }
 

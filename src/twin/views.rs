@@ -14,9 +14,8 @@ use crate::event::kinds::{self, NODE, POD};
 use crate::time::Time;
 use crate::view::Life;
 use crate::view::conditions::{conditions, is_silent};
-use crate::view::owner::{INTERMEDIATE_KINDS, Owners, Workload};
-use crate::view::selector::Selector;
-use crate::view::skew::{self, Nodes, Spread};
+use crate::view::owner::{INTERMEDIATE_KINDS, Owners};
+use crate::view::skew::{self, Measure, Nodes, Spread};
 
 /// A page ends once its groups list this many domains and nodes.
 const DOMAINS_PER_PAGE: usize = 50_000;
@@ -67,19 +66,20 @@ impl Reading {
 
     /// The node of a pod that exists now, if the views are live.
     pub fn node_of(&self, pod: Key) -> Option<&str> {
-        Some(self.live.as_ref()?.subjects.get(&*pod.encode())?.state.living()?.node_name())
+        Some(self.live.as_ref()?.cluster.subjects.get(&*pod.encode())?.state.living()?.node_name())
     }
 
     pub fn skew(self: &Arc<Self>, request: GetSkewRequest) -> Result<Answer<SkewGroup>> {
-        let (scope, at) = (request.scope.unwrap_or_default(), self.resolve(request.at)?);
-        let kind = Some(&request.kind).filter(|kind| !kind.is_empty()).map(|kind| self.kind_named(kind)).transpose()?;
+        let scope = request.scope.unwrap_or_default();
+        let measure = self.measure(&scope, &request.kind, &request.topology_key)?;
+        if request.from.is_some() {
+            return self.skew_history(&scope, measure, self.resolve_span(request.from, request.at)?);
+        }
+        let at = self.resolve(request.at)?;
         let (nodes, node_doubts) = self.nodes(at)?;
-        let Found { items: spreads, doubts } = self.spreads(&scope, kind.as_deref(), &nodes, at)?;
+        let Found { items: spreads, doubts } = self.spreads(&scope.namespace, &measure, &nodes, at)?;
         if nodes.is_empty() && !spreads.is_empty() {
-            let message = format!("skew is counted over nodes, and the record has none at {}", Time::from_nanos(at));
-            return Err(
-                Error::new(ErrorKind::Precondition, message).advise("add the output of `kubectl get nodes -o json`")
-            );
+            return Err(no_nodes(at));
         }
         if spreads.is_empty() && !scope.name.is_empty() {
             return Err(self.no_spread(&scope, &nodes, at)?);
@@ -98,35 +98,40 @@ impl Reading {
         Ok((Nodes::new(found.items).into(), found.doubts))
     }
 
-    /// One for each namespace in which the scope picks a constraint.
+    pub(super) fn measure(&self, scope: &Scope, kind: &str, topology_key: &str) -> Result<Measure> {
+        let kind = if kind.is_empty() { String::new() } else { self.kind_named(kind)? };
+        Ok(Measure {
+            kind,
+            name: scope.name.clone(),
+            selector: scope.label_selector.parse()?,
+            topology_key: topology_key.into(),
+        })
+    }
+
+    /// One for each namespace in which the measure picks a group.
     pub(super) fn spreads(
         self: &Arc<Self>,
-        scope: &Scope,
-        kind: Option<&str>,
+        namespace: &str,
+        measure: &Measure,
         nodes: &Arc<Nodes>,
         at: i64,
     ) -> Result<Found<Spread>> {
-        let selector: Selector = scope.label_selector.parse()?;
-        let between = INTERMEDIATE_KINDS.map(|kind| self.keys(kind, &scope.namespace, "")).concat();
+        let between = self.keys_of(&INTERMEDIATE_KINDS, namespace);
         let owners: Owners =
             self.collect(&between, at, |key, life| Some(Owners::entry(key, life)))?.items.into_iter().collect();
         let pod = |key: Key, life: &Life| Some((key.namespace.to_owned(), skew::Pod::new(key, life)?));
-        let Found { items: pods, doubts } = self.collect(&self.keys(POD, &scope.namespace, ""), at, pod)?;
-        let is_named =
-            |it: &Workload| [&it.name, ""].contains(&&*scope.name) && kind.is_none_or(|kind| kind == it.kind);
+        let Found { items: pods, doubts } = self.collect(&self.keys(POD, namespace, ""), at, pod)?;
         let (mut pods, mut spreads) = (pods.into_iter().peekable(), Vec::new());
         while let Some(namespace) = pods.peek().map(|(namespace, _)| namespace.clone()) {
             let inside = std::iter::from_fn(|| pods.next_if(|(other, _)| *other == namespace).map(|(_, pod)| pod));
-            let spread = Spread::new(&namespace, inside, nodes.clone(), &owners, |it, labels| {
-                is_named(it) && selector.matches(labels)
-            });
+            let spread = Spread::new(&namespace, inside, nodes.clone(), &owners, measure);
             spreads.extend((!spread.is_empty()).then_some(spread));
         }
         Ok(Found { items: spreads, doubts })
     }
 
     fn no_spread(self: &Arc<Self>, scope: &Scope, nodes: &Arc<Nodes>, at: i64) -> Result<Error> {
-        let spreads = self.spreads(&Scope::default(), None, nodes, at)?.items;
+        let spreads = self.spreads("", &Measure::default(), nodes, at)?.items;
         let all: Vec<_> = spreads.iter().flat_map(Spread::workloads).collect();
         let near = super::missing::nearest(&scope.name, all.iter().map(|key| key.name));
         let hint =
@@ -148,4 +153,9 @@ pub(super) fn page_of(groups: &mut impl Iterator<Item = SkewGroup>) -> Vec<SkewG
         page.push(group);
     }
     page
+}
+
+pub(super) fn no_nodes(at: i64) -> Error {
+    let message = format!("this needs the cluster's nodes, and the record has none at {}", Time::from_nanos(at));
+    Error::new(ErrorKind::Precondition, message).advise("add the output of `kubectl get nodes -o json`")
 }

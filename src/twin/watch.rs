@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 
-use super::cursor::Tracked;
 use super::reading::Doubts;
 use super::views::page_of;
 use super::{Reading, cursor::Cursor};
@@ -15,6 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::event::key::Key;
 use crate::event::kinds::{NODE, POD};
 use crate::view::Life;
+use crate::view::Tracked;
 use crate::view::conditions::{conditions, is_silent};
 use crate::view::owner::INTERMEDIATE_KINDS;
 use crate::view::selector::Selector;
@@ -82,15 +82,14 @@ impl ViewWatcher {
             in_pages(removed).map(|removed_pods| Ok(WatchResponse { removed_pods, ..WatchResponse::default() }));
         let for_pods = reading.clone();
         let pods = in_pages(Vec::from_iter(pods)).map(move |keys| {
-            let of = |key: &Vec<u8>| Some(conditions(Key::decode(key), live.subjects.get(&**key)?.state.living()?));
+            let of =
+                |key: &Vec<u8>| Some(conditions(Key::decode(key), live.cluster.subjects.get(&**key)?.state.living()?));
             let mut pods: Vec<_> = keys.iter().filter_map(of).collect();
             for_pods.mark_stale(&mut pods, at).map(|()| WatchResponse { pods, ..WatchResponse::default() })
         });
         let mut spreads = Vec::new();
         for (namespace, nodes) in namespaces.iter().zip(self.nodes.iter().cycle()) {
-            spreads.extend(
-                reading.spreads(&Scope { namespace: namespace.clone(), ..self.scope.clone() }, None, nodes, at)?.items,
-            );
+            spreads.extend(reading.spreads(namespace, &reading.measure(&self.scope, "", "")?, nodes, at)?.items);
         }
         let recounted = in_pages(Vec::from_iter(namespaces))
             .map(|it| Ok(WatchResponse { recounted_namespaces: it, ..WatchResponse::default() }));
@@ -110,7 +109,7 @@ impl ViewWatcher {
             tracked.state.living()
         }
         let mut difference = Difference::default();
-        for item in old.subjects.diff(&new.subjects) {
+        for item in old.cluster.subjects.diff(&new.cluster.subjects) {
             let (key, before, after) = match item {
                 DiffItem::Add(key, after) => (key, None, living(after)),
                 DiffItem::Update { old: (key, before), new: (_, after) } => (key, living(before), living(after)),
@@ -119,7 +118,8 @@ impl ViewWatcher {
             self.note(Key::decode(key), before, after, &mut difference);
         }
         if difference.have_nodes_changed || !difference.hushed_or_woken_nodes.is_empty() {
-            let pods = new.subjects.iter().map(|(key, it)| (Key::decode(key), it)).filter(|(key, _)| key.kind == POD);
+            let pods =
+                new.cluster.subjects.iter().map(|(key, it)| (Key::decode(key), it)).filter(|(key, _)| key.kind == POD);
             for (key, pod) in
                 pods.filter_map(|(key, it)| Some((key, living(it)?))).filter(|(key, _)| self.is_here(*key))
             {

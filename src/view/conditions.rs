@@ -2,10 +2,11 @@
 //! events. The rules are those of `pkg/kubelet/status/generate.go`.
 
 use super::life::{Cited, Life};
+use super::pod::{Container, Pod, reported_phase};
 use super::slot::Slot;
-use crate::api::{ContainerKind, PodCondition, PodConditions, PodDeclared};
+use crate::api::{ContainerKind, PodCondition, PodConditions};
 use crate::event::key::Key;
-use crate::event::{ContainerState, NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SchedulingState, What};
+use crate::event::{NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SchedulingState, What};
 use crate::time::Time;
 
 /// Waiting reasons that arise only inside a sandbox.
@@ -19,15 +20,6 @@ const INSIDE_SANDBOX: [&str; 8] = [
     "RunContainerError",
     "CrashLoopBackOff",
 ];
-
-static UNDECLARED: PodDeclared = PodDeclared {
-    containers: Vec::new(),
-    readiness_gates: Vec::new(),
-    restart_policy: String::new(),
-    host_network: false,
-    runtime_class: String::new(),
-    placement: None,
-};
 
 /// Leaves `stale` to the caller, which knows the nodes.
 pub fn conditions(key: Key, life: &Life) -> PodConditions {
@@ -74,12 +66,17 @@ pub fn is_ready(life: &Life) -> bool {
     life.condition("Ready").map_or_else(|| Pod::new(life).ready().status == "True", |ready| ready.status() == "True")
 }
 
-pub fn is_terminal(life: &Life) -> bool {
-    matches!(reported_phase(life).unwrap_or_else(|| Pod::new(life).phase), "Succeeded" | "Failed")
+pub fn has_sandbox(pod: &Pod) -> bool {
+    pod.sandbox().status == "True"
 }
 
-fn reported_phase(life: &Life) -> Option<&str> {
-    if let Some(What::Phase(phase)) = &life.get(Slot::Phase)?.fact.fact { Some(&phase.name) } else { None }
+pub fn are_containers_ready(life: &Life) -> bool {
+    life.condition("ContainersReady")
+        .map_or_else(|| Pod::new(life).containers_ready().status == "True", |it| it.status() == "True")
+}
+
+pub fn is_terminal(life: &Life) -> bool {
+    matches!(reported_phase(life).unwrap_or_else(|| Pod::new(life).phase), "Succeeded" | "Failed")
 }
 
 fn side_by_side(name: &str, reported: Option<&Cited>, mut derived: Derived) -> PodCondition {
@@ -136,127 +133,7 @@ impl Derived {
     }
 }
 
-struct Pod<'a> {
-    life: &'a Life,
-    declared: &'a PodDeclared,
-    containers: Vec<Container<'a>>,
-    phase: &'a str,
-    /// The kubelet withholds a terminal phase until the sandbox has stopped, but its conditions follow it at once.
-    phase_due: &'a str,
-}
-
-struct Container<'a> {
-    name: &'a str,
-    kind: ContainerKind,
-    has_readiness_probe: bool,
-    has_startup_probe: bool,
-    run: Option<&'a Cited>,
-    readiness: Option<&'a Cited>,
-    exit: Option<&'a Cited>,
-}
-
-impl<'a> Container<'a> {
-    fn state(cited: Option<&Cited>) -> Option<ContainerState> {
-        Some(cited?.container()?.state())
-    }
-
-    fn facts(&self) -> impl Iterator<Item = &'a Cited> + use<'a> {
-        let exit = self.exit.filter(|_| self.exit_code().is_some());
-        [self.run, self.readiness, exit].into_iter().flatten()
-    }
-
-    fn is_known(&self) -> bool {
-        self.facts().next().is_some()
-    }
-
-    fn is_running(&self) -> bool {
-        Self::state(self.run) == Some(ContainerState::Started) || self.readiness.is_some()
-    }
-
-    /// If it has exited and no new attempt is under way.
-    fn exit_code(&self) -> Option<i32> {
-        Some(self.exit.filter(|_| self.run.is_none() && self.readiness.is_none())?.container()?.exit_code)
-    }
-
-    fn is_started(&self) -> bool {
-        Self::state(self.readiness)
-            .map_or(self.is_running() && !self.has_startup_probe, |it| it != ContainerState::StartingUp)
-    }
-
-    fn is_ready(&self) -> bool {
-        Self::state(self.readiness)
-            .map_or(self.is_started() && !self.has_readiness_probe, |it| it == ContainerState::Ready)
-    }
-
-    fn is_init(&self) -> bool {
-        matches!(self.kind, ContainerKind::Init | ContainerKind::Sidecar)
-    }
-}
-
-impl<'a> Pod<'a> {
-    fn new(life: &'a Life) -> Self {
-        let declared = life.get(Slot::Declared).and_then(|cited| cited.fact.pod()).unwrap_or(&UNDECLARED);
-        let mut named: Vec<_> = declared
-            .containers
-            .iter()
-            .map(|it| (&*it.name, it.kind(), it.has_readiness_probe, it.has_startup_probe))
-            .collect();
-        // A client may speak of containers that it never declared.
-        for container in life.stated().iter().filter_map(Cited::container) {
-            if !named.iter().any(|(name, ..)| *name == container.name) {
-                named.push((&container.name, container.kind(), false, false));
-            }
-        }
-        let containers = named.into_iter().map(|(name, kind, has_readiness_probe, has_startup_probe)| Container {
-            name,
-            kind: if kind == ContainerKind::Unspecified { ContainerKind::Regular } else { kind },
-            has_readiness_probe,
-            has_startup_probe,
-            run: life.get(Slot::Run(name)),
-            readiness: life.get(Slot::Readiness(name)),
-            exit: life.get(Slot::Exit(name)),
-        });
-        let containers = containers.filter(|container| container.kind != ContainerKind::Ephemeral).collect();
-        let mut pod = Self { life, declared, containers, phase: "", phase_due: "" };
-        let ending = if life.is_terminating() { "Never" } else { &declared.restart_policy };
-        pod.phase = reported_phase(life).unwrap_or_else(|| pod.derive_phase(ending));
-        pod.phase_due = if pod.is_terminal() { pod.phase } else { pod.derive_phase(&declared.restart_policy) };
-        pod
-    }
-
-    fn of_kind(&self, kind: ContainerKind) -> impl Iterator<Item = &Container<'a>> + Clone {
-        self.containers.iter().filter(move |container| container.kind == kind)
-    }
-
-    fn derive_phase(&self, restart_policy: &str) -> &'static str {
-        let policy =
-            if self.of_kind(ContainerKind::Sidecar).any(Container::is_running) { "Always" } else { restart_policy };
-        let has_failed = |container: &Container| container.exit_code().is_some_and(|code| code != 0);
-        let regular = self.of_kind(ContainerKind::Regular);
-        let all = |test: fn(&Container) -> bool| regular.clone().next().is_some() && regular.clone().all(test);
-        match policy {
-            "Never" if self.of_kind(ContainerKind::Init).any(has_failed) => "Failed",
-            "Never" | "OnFailure" if all(|container| container.exit_code() == Some(0)) => "Succeeded",
-            "Never" if all(|container| container.exit_code().is_some()) => "Failed",
-            _ if all(|container| container.is_running() || container.exit.is_some()) => "Running",
-            _ => "Pending",
-        }
-    }
-
-    fn is_terminal(&self) -> bool {
-        matches!(self.phase, "Succeeded" | "Failed")
-    }
-
-    fn is_bound(&self) -> bool {
-        !self.life.node_name().is_empty() || self.sign_of_kubelet().is_some()
-    }
-
-    fn sign_of_kubelet(&self) -> Option<&Cited> {
-        let is_from_node =
-            |cited: &&Cited| matches!(cited.fact.fact, Some(What::Sandbox(_) | What::Network(_) | What::Container(_)));
-        self.life.stated().iter().find(is_from_node)
-    }
-
+impl Pod<'_> {
     fn reported(&self, name: &str) -> Option<&Cited> {
         let older_name = || self.life.condition(OLD_SANDBOX_CONDITION).filter(|_| name == SANDBOX_CONDITION);
         self.life.condition(name).or_else(older_name)
@@ -370,13 +247,7 @@ impl<'a> Pod<'a> {
 
     fn disruption(&self) -> Derived {
         let withdrawn = self.life.condition("DisruptionTarget").filter(|reported| reported.status() == "False");
-        let noticed = self
-            .life
-            .gathered
-            .disruption
-            .as_ref()
-            .filter(|notice| withdrawn.is_none_or(|it| it.fact.at < notice.fact.at));
-        let Some(cited) = self.life.get(Slot::Disruption).or(noticed) else {
+        let Some(cited) = self.life.disruption() else {
             return withdrawn.map(|it| Derived::fails("", "").following([it])).unwrap_or_default();
         };
         let is_preemption =

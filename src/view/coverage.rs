@@ -58,6 +58,11 @@ impl Coverage {
             let is_stream = claim.state() == CoverageState::Watched && claim.resource.is_empty();
             if is_stream { &mut streams } else { &mut attended }.push(span);
         }
+        // A span that was open when the recorder last wrote is still open.
+        let last_word = attended.iter().map(|span| span.to).max();
+        for (span, _) in missed.values_mut().filter(|(span, _)| Some(span.to) == last_word) {
+            span.to = range.1;
+        }
         let streams = join(streams, SEAM);
         let is_filled = |gap: &Span| {
             streams.iter().any(|it| it.from <= gap.from && gap.to <= it.to && gap.kinds.is_subset(&it.kinds))

@@ -2,10 +2,12 @@
 
 use bincode::{BorrowDecode, Encode};
 
-use super::sandbox::SandboxSigns;
+use super::complaints::Complaints;
+use super::sandbox::{SandboxSigns, SandboxVerdict};
+use super::selector::{Labels, NO_LABELS};
 use super::slot::Slot;
-use crate::api::{Container, Event, Metadata, NodeDeclared, PodDeclared};
-use crate::event::{ContainerState, FACTS_MAX, Fact, SchedulingState, What};
+use crate::api::{Container, Event, Lifecycle, Metadata, NodeDeclared, PodDeclared, Replicas, WorkloadDeclared};
+use crate::event::{ContainerState, FACTS_MAX, Fact, SandboxState, SchedulingState, What};
 
 /// A fact, and the record that first stated it.
 #[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
@@ -25,9 +27,11 @@ pub struct Revision {
 #[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
 pub struct Life {
     pub uid: String,
-    pub(super) created: Option<i64>,
+    pub created: Option<i64>,
     pub(super) version: Option<u128>,
     pub revision: Option<Revision>,
+    /// The records that hold patches to that revision, in order.
+    pub patches: Vec<u64>,
     /// When it was last seen to exist.
     pub seen: i64,
     pub removed: Option<i64>,
@@ -43,21 +47,34 @@ pub(super) struct Gathered {
     pub sandbox: SandboxSigns,
     pub disruption: Option<Cited>,
     pub heartbeat: Option<Box<Cited>>,
+    pub complaints: Complaints,
+    /// The runtime's own word on the newest sandbox, which is exact where Kubernetes' signs are not.
+    pub ready_by_runtime: Option<Box<Cited>>,
 }
 
 impl Gathered {
     pub fn notice(&mut self, cited: &Cited) {
         self.sandbox.add(cited);
+        self.complaints.add(cited);
         let is_newer = self.disruption.as_ref().is_none_or(|known| known.fact.at < cited.fact.at);
         if Slot::of(&cited.fact) == Slot::Disruption && is_newer {
             self.disruption = Some(cited.clone());
         } else if Slot::of(&cited.fact) == Slot::Heartbeat {
             self.heartbeat = Some(cited.clone().into());
+        } else if matches!(&cited.fact.fact, Some(What::Sandbox(it)) if it.state() == SandboxState::Ready && it.attempt.is_some())
+        {
+            self.ready_by_runtime = Some(cited.clone().into());
         }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Cited> {
-        self.sandbox.all().iter().chain(&self.disruption).chain(self.heartbeat.as_deref())
+        self.sandbox
+            .all()
+            .iter()
+            .chain(&self.disruption)
+            .chain(self.heartbeat.as_deref())
+            .chain(self.ready_by_runtime.as_deref())
+            .chain(self.complaints.all().flat_map(|it| [&it.first, &it.last]))
     }
 }
 
@@ -87,7 +104,7 @@ impl Fact {
 }
 
 impl Life {
-    pub(super) fn get(&self, slot: Slot) -> Option<&Cited> {
+    pub fn get(&self, slot: Slot) -> Option<&Cited> {
         self.stated.iter().find(|cited| Slot::of(&cited.fact) == slot)
     }
 
@@ -97,6 +114,63 @@ impl Life {
 
     pub fn metadata(&self) -> Option<&Metadata> {
         self.get(Slot::Metadata)?.fact.metadata()
+    }
+
+    pub fn declared(&self) -> Option<&What> {
+        self.get(Slot::Declared)?.fact.fact.as_ref()
+    }
+
+    pub fn pod(&self) -> Option<&PodDeclared> {
+        self.get(Slot::Declared)?.fact.pod()
+    }
+
+    pub fn node(&self) -> Option<&NodeDeclared> {
+        self.get(Slot::Declared)?.fact.node()
+    }
+
+    pub fn workload(&self) -> Option<&WorkloadDeclared> {
+        if let What::Workload(workload) = self.declared()? { Some(workload) } else { None }
+    }
+
+    pub fn replicas(&self) -> Option<Replicas> {
+        if let Some(What::Replicas(replicas)) = self.get(Slot::Replicas)?.fact.fact { Some(replicas) } else { None }
+    }
+
+    pub fn lifecycle(&self) -> Option<&Lifecycle> {
+        if let Some(What::Lifecycle(lifecycle)) = &self.get(Slot::Lifecycle)?.fact.fact {
+            Some(lifecycle)
+        } else {
+            None
+        }
+    }
+
+    pub fn labels(&self) -> &Labels {
+        self.metadata().map_or(&NO_LABELS, |metadata| &metadata.labels)
+    }
+
+    pub fn complaints(&self) -> &Complaints {
+        &self.gathered.complaints
+    }
+
+    pub fn sandbox(&self) -> Option<SandboxVerdict<'_>> {
+        self.gathered.sandbox.verdict()
+    }
+
+    pub fn sandbox_by_runtime(&self) -> Option<&Cited> {
+        self.gathered.ready_by_runtime.as_deref()
+    }
+
+    /// Its preemption or eviction, unless that was called off.
+    pub fn disruption(&self) -> Option<&Cited> {
+        let withdrawn = self.condition("DisruptionTarget").filter(|reported| reported.status() == "False");
+        let noticed =
+            self.gathered.disruption.as_ref().filter(|notice| withdrawn.is_none_or(|it| it.fact.at < notice.fact.at));
+        self.get(Slot::Disruption).or(noticed)
+    }
+
+    /// Whether the cluster reported the condition as true.
+    pub fn holds(&self, name: &str) -> bool {
+        self.condition(name).is_some_and(|reported| reported.status() == "True")
     }
 
     pub fn condition(&self, name: &str) -> Option<&Cited> {
@@ -147,6 +221,7 @@ impl Life {
             self.stated.remove(oldest);
         }
         self.gathered.sandbox.add(&cited);
+        self.gathered.complaints.add(&cited);
         self.stated.push(cited);
         true
     }

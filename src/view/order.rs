@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use crate::event::{Body, Observation, Role, Source, WatchType, What};
-use crate::time::MINUTE;
+use crate::time::{MINUTE, SECOND};
 
 /// Orders the revisions of all the objects that have had one name: by creation, then by version.
 pub type Rank = (Option<i64>, Option<u128>);
@@ -51,6 +51,7 @@ fn stage(observation: &Observation) -> Option<(u8, Option<u32>, i32)> {
 /// watch saw an older version later than that, or saw this version appear, the watch is right.
 pub fn arrange(history: &mut [Observation]) {
     history.sort_by(compare);
+    share_actors(history);
     if !history.iter().any(is_guess) {
         return;
     }
@@ -72,4 +73,22 @@ pub fn arrange(history: &mut [Observation]) {
         }
     }
     history.sort_by(compare);
+}
+
+/// A watch and an audit log see one write moments apart, and only the log says who made it. An
+/// entry much later is another request, which changed nothing.
+fn share_actors(history: &mut [Observation]) {
+    for at in 1..history.len() {
+        let (earlier, [entry, ..]) = history.split_at_mut(at) else { continue };
+        if entry.body.actor.is_empty() || entry.body.role() != Role::Revision {
+            continue;
+        }
+        for twin in earlier.iter_mut().rev().take_while(|it| entry.time - it.time < SECOND) {
+            if twin.body.actor.is_empty() && twin.body.role() == Role::Revision && rank(&twin.body) == rank(&entry.body)
+            {
+                let Body { actor, user_agent, subresource, .. } = entry.body.clone();
+                (twin.body.actor, twin.body.user_agent, twin.body.subresource) = (actor, user_agent, subresource);
+            }
+        }
+    }
 }

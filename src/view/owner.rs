@@ -10,7 +10,7 @@ use crate::event::kinds;
 /// The kinds that stand between a pod and its top owner.
 pub const INTERMEDIATE_KINDS: [&str; 2] = [kinds::REPLICA_SET, "Job"];
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Workload {
     pub name: String,
     pub kind: String,
@@ -24,6 +24,12 @@ pub struct Owners(HashMap<Vec<u8>, Option<Workload>>);
 impl Owners {
     pub fn entry(key: Key, life: &Life) -> (Vec<u8>, Option<Workload>) {
         (key.encode(), life.metadata().and_then(direct_owner))
+    }
+
+    pub fn update(&mut self, key: Key, life: &Life) {
+        if INTERMEDIATE_KINDS.contains(&key.kind) {
+            self.0.extend([Self::entry(key, life)]);
+        }
     }
 
     /// `None` for a pod that nothing controls.

@@ -58,7 +58,7 @@ fn is_up(cited: &Cited) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
 pub(super) struct SandboxSigns(Vec<Cited>);
 
-pub(super) struct SandboxVerdict<'a> {
+pub struct SandboxVerdict<'a> {
     pub is_ready: bool,
     pub was_ever_ready: bool,
     pub first: &'a Cited,

@@ -4,7 +4,7 @@ use crate::api::Event;
 use crate::event::{ContainerState, SandboxState, SchedulingState, What};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Slot<'a> {
+pub enum Slot<'a> {
     Metadata,
     Declared,
     Replicas,
@@ -32,7 +32,9 @@ impl<'a> Slot<'a> {
     pub fn of(event: &'a Event) -> Self {
         match &event.fact {
             Some(What::Metadata(_)) => Self::Metadata,
-            Some(What::Pod(_) | What::Node(_) | What::Workload(_)) => Self::Declared,
+            Some(What::Pod(_) | What::Node(_) | What::Workload(_) | What::Budget(_) | What::Storage(_)) => {
+                Self::Declared
+            }
             Some(What::Replicas(_)) => Self::Replicas,
             Some(What::Phase(_)) => Self::Phase,
             Some(What::Lifecycle(_)) => Self::Lifecycle,

@@ -43,12 +43,32 @@ pub struct Change<'a> {
     pub inferred: bool,
 }
 
-pub type Listener<'a> = Option<&'a mut (dyn FnMut(Change) + 'a)>;
+pub enum Heard<'a> {
+    Change(Change<'a>),
+    /// A record has been applied, and this is the state after it.
+    Applied(&'a Observation, &'a SubjectState),
+}
+
+impl Heard<'_> {
+    pub fn observation(&self) -> &Observation {
+        match self {
+            Self::Change(Change { observation, .. }) | Self::Applied(observation, _) => observation,
+        }
+    }
+}
+
+pub type Listener<'a> = Option<&'a mut (dyn FnMut(Heard) + 'a)>;
 
 impl SubjectState {
     /// The object that has the name, if any.
     pub fn living(&self) -> Option<&Life> {
         self.life.as_ref().filter(|life| life.removed.is_none())
+    }
+
+    /// What Events say of an object that was never seen itself.
+    pub fn hearsay(&self) -> Option<Life> {
+        let early = self.early.as_ref().filter(|_| self.life.is_none())?;
+        Some(Life { uid: early.uid.clone(), seen: early.time, gathered: early.gathered.clone(), ..Life::default() })
     }
 
     /// The records that would give this state again without the others.
@@ -67,6 +87,7 @@ impl SubjectState {
         for observation in records {
             if observation.time <= until {
                 self.apply(observation, listener);
+                listener.iter_mut().for_each(|listener| listener(Heard::Applied(observation, self)));
             } else if observation.entry.time <= until {
                 self.guess = self.guess.max(Some(order::rank(&observation.body)));
             }
@@ -122,14 +143,14 @@ impl SubjectState {
     fn begin_life(&mut self, observation: &Observation, listener: &mut Listener) {
         if let (Some(old), Some(listener)) = (self.living(), listener) {
             let fact = &What::deletion(DeletionState::Removed, 0).at(None).into();
-            listener(Change {
+            listener(Heard::Change(Change {
                 observation,
                 uid: &old.uid,
                 metadata: old.metadata(),
                 fact,
                 previous: None,
                 inferred: true,
-            });
+            }));
         }
         let body = &observation.body;
         let mut life = Life { uid: body.uid.clone(), created: body.created, ..Life::default() };
@@ -148,7 +169,14 @@ impl SubjectState {
             if let Some(listener) = listener {
                 let (uid, metadata) = life.as_ref().map_or((uid, None), |life| (&life.uid, life.metadata()));
                 let inferred = observation.body.inferred;
-                listener(Change { observation, uid, metadata, fact: &cited.fact, previous: None, inferred });
+                listener(Heard::Change(Change {
+                    observation,
+                    uid,
+                    metadata,
+                    fact: &cited.fact,
+                    previous: None,
+                    inferred,
+                }));
             }
             match life {
                 Some(life) if life.removed.is_none() => gather(life, uid, &cited),
@@ -292,6 +320,13 @@ fn amend(life: &mut Life, observation: &Observation, listener: &mut Listener) {
 fn tell(listener: &mut Listener, observation: &Observation, life: &Life, fact: &Fact, previous: Option<&Fact>) {
     if let Some(listener) = listener {
         let inferred = observation.body.inferred;
-        listener(Change { observation, uid: &life.uid, metadata: life.metadata(), fact, previous, inferred });
+        listener(Heard::Change(Change {
+            observation,
+            uid: &life.uid,
+            metadata: life.metadata(),
+            fact,
+            previous,
+            inferred,
+        }));
     }
 }

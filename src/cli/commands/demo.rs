@@ -10,24 +10,23 @@ use crate::twin::Twin;
 
 const RECORDING: &[u8] = include_bytes!("../../../tests/data/incidents/watch.jsonl.zst");
 
-const TOUR: [(&str, &str); 4] = [
+const TOUR: [(&str, &str); 3] = [
+    ("What went wrong?", "incidents"),
     (
-        "At 13:25:30 UTC two of the six checkout pods were not ready. They have since been deleted.",
-        "get pods -n checkout -o wide --at 2027-01-02T13:25:30Z",
+        "Why were these pods Pending at 13:23:49 UTC? They have since been deleted.",
+        "why pod/ignoring-5cbc6c8555-f2jjb -n web --at 2027-01-02T13:23:49Z",
     ),
-    (
-        "Nothing says that their containers failed. Their node had gone silent.",
-        "conditions -n checkout --at 2027-01-02T13:25:30Z",
-    ),
-    ("This is what happened to that node.", "timeline node/b1 --from 2027-01-02T13:25:00Z"),
-    ("The pods were replaced in the other zones, and b1 came back empty.", "skew deployment/cart -n checkout"),
+    ("And what did a node's outage leave behind?", "skew deployment/cart -n checkout --from 2027-01-02T13:24:00Z"),
 ];
 
-const FURTHER: [&str; 4] = [
+const FURTHER: [&str; 7] = [
+    "why deployment/worker -n batch --at 2027-01-02T13:22:51Z",
     "get pods -A --at 2027-01-02T13:23:01Z",
     "timeline pod/redis-0 -n cache",
-    "conditions pod/embedder -n ml --at 2027-01-02T13:20:33Z",
-    "replay -n batch --speed 10",
+    "startup -A",
+    "lifecycle -n games --at 2027-01-02T13:21:02Z",
+    "whatif --lose-zone zone-a",
+    "report",
 ];
 
 pub async fn run(options: &Options) -> Result<Outcome> {

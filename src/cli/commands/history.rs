@@ -4,7 +4,7 @@ use std::io::Write;
 
 use crate::analysis::describe::describe;
 use crate::api::{Change, Event, GetTimelineRequest, ReplayRequest};
-use crate::cli::args::{Options, kind_and_name};
+use crate::cli::args::{Options, kind_and_name, kind_or_both};
 use crate::cli::connect::Session;
 use crate::cli::output::{self, Document, Standing, Syntax, note};
 use crate::cli::table::Table;
@@ -36,10 +36,7 @@ pub async fn timeline(session: &mut Session, words: &[String]) -> Result<()> {
 }
 
 pub async fn replay(session: &mut Session, words: &[String], speed: Option<f64>, follow: bool) -> Result<()> {
-    let (kind, name) = match kind_and_name(words) {
-        ("", kind) => (kind, ""),
-        both => both,
-    };
+    let (kind, name) = kind_or_both(words);
     let ((from, to), options) = (session.span().await?, session.options.everywhere_by_default());
     let (scope, speed) = (Some(options.scope(name)), speed.unwrap_or_default());
     let request = ReplayRequest { kind: kind.into(), scope, from, to, speed, follow, after_seq: None };
@@ -95,7 +92,7 @@ impl<'a> Rows<'a> {
                 object = format!("{} {object}", subject.namespace);
             }
             let mut what = if row.len() > 1 { without_messages(row) } else { change.summary.clone() };
-            what.extend((!change.actor.is_empty()).then(|| format!(" [request by {}]", change.actor)));
+            what.extend((!change.actor.is_empty()).then(|| format!(" [by {}]", change.actor)));
             what.extend(change.inferred.then_some(" [inferred]"));
             let cells = [Some(output::local(time, "%T%.3f")), Some(change.seq.to_string())];
             let optional = [self.names_objects.then_some(object), self.options.is_wide().then_some(subject.uid)];

@@ -2,13 +2,20 @@
 
 mod conditions;
 mod demo;
+mod diff;
 mod export;
+mod fit;
 mod get;
 mod history;
 pub(super) mod import;
+mod incidents;
+mod lifecycle;
 mod serve;
 mod skew;
+mod startup;
 mod store;
+mod what_if;
+mod why;
 
 use super::Outcome;
 use super::args::{Cli, Command, Options};
@@ -42,7 +49,16 @@ async fn read(command: Command, options: Options) -> Result<Outcome> {
                 .await?;
         }
         Command::Conditions { pod } => conditions::run(&mut session, &pod).await?,
-        Command::Skew { workload } => skew::run(&mut session, &workload).await?,
+        Command::Skew { workload, topology_key } => skew::run(&mut session, &workload, topology_key).await?,
+        Command::Why { subject } => why::run(&mut session, &subject).await?,
+        Command::Incidents { follow: true, subject, .. } => incidents::follow(&mut session, &subject).await?,
+        Command::Incidents { subject, fail_on, .. } => incidents::run(&mut session, &subject, &fail_on).await?,
+        Command::Report { incident } => incidents::report(&mut session, incident).await?,
+        Command::Startup { pod, by, objective } => startup::run(&mut session, &pod, by, objective).await?,
+        Command::Lifecycle { subject } => lifecycle::run(&mut session, &subject).await?,
+        Command::Diff { subject } => diff::run(&mut session, &subject).await?,
+        Command::Fit { pod, manifest, set } => fit::run(&mut session, &pod, manifest, set).await?,
+        Command::Whatif(changes) => what_if::run(&mut session, &changes).await?,
         Command::Timeline { subject } => history::timeline(&mut session, &subject).await?,
         Command::Replay { subject, speed, follow } => history::replay(&mut session, &subject, speed, follow).await?,
         Command::Export => export::run(&mut session).await?,

@@ -34,6 +34,7 @@ const WATCH_GRACE: Duration = Duration::from_secs(10);
 const LULL: Duration = Duration::from_millis(200);
 
 const NOT_RUNNING: &str = "the recorder was not running";
+const UNREADABLE: &str = "the API server could not be read";
 const FIRST_LIST: &str = "the first list was being read";
 const EXPIRED: &str = "the API server no longer had the changes (410 Gone), so only their outcome is known";
 
@@ -70,6 +71,8 @@ pub(super) struct Source<S> {
     /// Since when nothing is known to have arrived, if that was before the failure showed.
     deaf_since: Option<Time>,
     failures: u32,
+    /// How many more refusals to take for the API server's starting up, which has it refuse everything.
+    refusals_excused: u32,
     leases: Option<Leases>,
 }
 
@@ -96,6 +99,7 @@ impl<S: Sink> Source<S> {
             last_run,
             deaf_since: None,
             failures: 0,
+            refusals_excused: 0,
             leases: is_leases.then(Leases::default),
         };
         let known =
@@ -148,6 +152,10 @@ impl<S: Sink> Source<S> {
                 self.failures += 1;
                 return Ok(State::Listing(resource));
             }
+            (Trouble::Server(Failure::Forbidden | Failure::NotFound), _) if self.refusals_excused > 0 => {
+                self.refusals_excused -= 1;
+                (UNREADABLE.into(), "it refused the request".into())
+            }
             (Trouble::Server(Failure::NotFound), _) => {
                 if std::mem::take(&mut self.failures) == 0 && !super::DEFAULT_RESOURCES.contains(&&*name) {
                     warn!(resource = name, "the cluster has no such resource; it is recorded if it appears");
@@ -161,8 +169,8 @@ impl<S: Sink> Source<S> {
             (Trouble::Server(Failure::Forbidden), _) => {
                 (format!("RBAC forbade reading {name}"), "grant list and watch".into())
             }
-            (Trouble::Server(Failure::Other(detail)), _) => ("the API server could not be read".into(), detail),
-            (Trouble::Server(Failure::Expired), _) => ("the API server could not be read".into(), "status 410".into()),
+            (Trouble::Server(Failure::Other(detail)), _) => (UNREADABLE.into(), detail),
+            (Trouble::Server(Failure::Expired), _) => (UNREADABLE.into(), "status 410".into()),
             (Trouble::Store(error), _) if error.kind == ErrorKind::Precondition => return Err(error),
             (Trouble::Store(error), _) if error.kind == ErrorKind::Exhausted => {
                 ("the disk was full".into(), error.message)
@@ -334,7 +342,7 @@ impl<S: Sink> Source<S> {
                 self.deaf_since = heard;
                 return Err(silence().into());
             } else if !is_caught_up && (arrived.is_none() || opened.elapsed() > LULL * 10) {
-                (is_caught_up, self.failures) = (true, 0);
+                (is_caught_up, self.failures, self.refusals_excused) = (true, 0, 3);
                 self.catch_up();
             }
             let stopped = self.leases.as_mut().map(Leases::newly_stopped).unwrap_or_default();

@@ -2,6 +2,7 @@
 //!
 //! Each event states a fact of this revision alone, so translation needs no earlier one.
 
+mod draft;
 mod node;
 mod notice;
 mod placement;
@@ -11,12 +12,13 @@ mod workload;
 use std::cell::RefCell;
 
 use bytes::Bytes;
+pub use draft::draft_pod;
 use kubetwin_storage::Record;
 
 use super::Redactor;
-use crate::api::{Condition, Event, Metadata, Phase, Subject};
+use crate::api::{Condition, Event, Metadata, Phase, Storage, Subject};
 use crate::event::key::Key;
-use crate::event::{Body, DeletionState, FACTS_MAX, Role, Source, WatchType, What, kinds};
+use crate::event::{Body, DeletionState, FACTS_MAX, Observation, Role, Source, WatchType, What, kinds};
 use crate::json::Json;
 use crate::time::Time;
 
@@ -38,6 +40,7 @@ pub struct Sighting<'a> {
     pub watch_type: WatchType,
     pub actor: &'a str,
     pub user_agent: &'a str,
+    pub subresource: &'a str,
     /// For an item of a typed list, which does not repeat them.
     pub api_version: &'a str,
     pub kind: &'a str,
@@ -53,6 +56,7 @@ impl Sighting<'_> {
             watch_type,
             actor: "",
             user_agent: "",
+            subresource: "",
             api_version: "",
             kind: "",
         }
@@ -79,7 +83,7 @@ pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Resul
     body.set_version(metadata.get("resourceVersion").str());
     (body.inferred, body.actor, body.user_agent) =
         (sighting.inferred, sighting.actor.into(), sighting.user_agent.into());
-    body.rewinds = sighting.rewinds;
+    (body.rewinds, body.subresource) = (sighting.rewinds, sighting.subresource.into());
     let mut events = Events { list: Vec::with_capacity(16), redactor };
     let key = if kind == kinds::EVENT {
         notice::translate(object, own_key, &mut body, &mut events)?
@@ -130,6 +134,19 @@ pub(super) fn check_counts(events: &[Event]) -> Result<(), String> {
     }
 }
 
+/// The same Kubernetes Event again, at its own time and without its evidence. In a list, that is
+/// the only history there is.
+pub(super) fn echo_at_own_time(record: &Record) -> Option<Record> {
+    let Observation { entry, mut body, .. } =
+        Observation::decode(record.entry.clone()).filter(|it| it.notice().is_some())?;
+    let event = Observation { entry: entry.clone(), body: body.clone(), time: 0 }.facts().next()?.to_event();
+    // The end of its second, so that a watch's sighting of it comes first.
+    let time = Time::from_seconds(event.at?.seconds + 1);
+    body.set_role(Role::Remark);
+    body.inferred = true;
+    (time.as_nanos() < entry.time).then(|| body.into_record(entry.key.to_vec(), time, &[event], Bytes::new()))
+}
+
 pub(super) fn within_limit(record: Record) -> Result<Record, String> {
     if record.evidence.len().max(record.entry.body.len()) > OBJECT_BYTES_MAX {
         return Err(format!("it is over the limit of {} KiB for one object", OBJECT_BYTES_MAX >> 10));
@@ -170,6 +187,11 @@ impl Events<'_> {
         match kind {
             kinds::POD => pod::translate(metadata, spec, status, self),
             kinds::NODE => node::translate(spec, status, self),
+            kinds::BUDGET => workload::translate_budget(spec, status, self),
+            kinds::CLAIM | kinds::VOLUME => {
+                let node_affinity = spec.at(&["nodeAffinity", "required"]).present().map(placement::node_affinity);
+                self.state(What::Storage(Storage { volume: spec.get("volumeName").string(), node_affinity }), None);
+            }
             _ if kinds::WORKLOADS.contains(&kind) => workload::translate(metadata, spec, status, self),
             _ => {}
         }

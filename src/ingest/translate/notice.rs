@@ -32,12 +32,21 @@ pub(super) fn translate(object: Json, own: Key, body: &mut Body, events: &mut Ev
             .or_else(|| object.at(&["metadata", "creationTimestamp"]).time());
         let count = object.at(&["series", "count"]).or(object.get("count")).or(object.get("deprecatedCount"));
         let text = message.strip_prefix(COMBINED).unwrap_or(message);
+        let first_at = ["firstTimestamp", "deprecatedFirstTimestamp", "eventTime"]
+            .iter()
+            .find_map(|field| object.get(field).time());
+        let (warning, source) =
+            (object.get("type").str() == "Warning", object.get("source").or(object.get("deprecatedSource")));
+        let is_kubelets = object.get("reportingComponent").or(object.get("reportingController")).str() == "kubelet";
+        let host = source.get("host").or(if is_kubelets { object.get("reportingInstance") } else { Json::ABSENT });
         events.list.push(Event {
             at,
+            first_at: first_at.filter(|first| Some(*first) < at),
+            host: if warning { host.string() } else { String::new() },
             reason: reason.into(),
             message: events.redactor.scrub(message).into_owned(),
             count: count.count().max(1),
-            warning: object.get("type").str() == "Warning",
+            warning,
             fact: if key.kind == kinds::POD { about_pod(reason, text, about.get("fieldPath").str()) } else { None },
         });
     }

@@ -44,7 +44,7 @@ fn requirements(list: Json) -> Vec<Requirement> {
     list.items().map(requirement).collect()
 }
 
-fn node_affinity(required: Json) -> NodeAffinity {
+pub(super) fn node_affinity(required: Json) -> NodeAffinity {
     let term = |term: Json| NodeSelectorTerm {
         match_expressions: requirements(term.get("matchExpressions")),
         match_fields: requirements(term.get("matchFields")),

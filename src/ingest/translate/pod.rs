@@ -9,7 +9,15 @@ use crate::event::{
 use crate::json::Json;
 
 pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut Events) {
-    let declared = declared(spec);
+    let mut declared = declared(spec);
+    for status in status.get("initContainerStatuses").items().chain(status.get("containerStatuses").items()) {
+        let allocated = status.get("allocatedResources").or(status.at(&["resources", "requests"]));
+        let container = declared.containers.iter_mut().find(|container| container.name == status.get("name").str());
+        let differs = |it: &&mut ContainerDeclared| {
+            allocated.fields().any(|(name, amount)| it.requests.get(name).is_none_or(|it| it != amount.str()))
+        };
+        container.filter(differs).into_iter().for_each(|container| container.allocated = allocated.string_map());
+    }
     let (host_network, restarts) = (declared.host_network, matches!(&*declared.restart_policy, "" | "Always"));
     let sidecars: Vec<_> =
         declared.containers.iter().filter(|it| it.kind() == ContainerKind::Sidecar).map(|it| it.name.clone()).collect();
@@ -33,7 +41,7 @@ pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut E
     }
 }
 
-fn declared(spec: Json) -> PodDeclared {
+pub(super) fn declared(spec: Json) -> PodDeclared {
     let init = spec.get("initContainers").items().map(|container| {
         let is_sidecar = container.get("restartPolicy").str() == "Always";
         declared_container(container, if is_sidecar { ContainerKind::Sidecar } else { ContainerKind::Init })
@@ -64,6 +72,7 @@ fn declared_container(container: Json, kind: ContainerKind) -> ContainerDeclared
         has_startup_probe: container.get("startupProbe").is_object(),
         requests: resources.get("requests").string_map(),
         limits: resources.get("limits").string_map(),
+        allocated: Default::default(),
         host_ports: container
             .get("ports")
             .items()

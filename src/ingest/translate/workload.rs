@@ -1,8 +1,8 @@
-//! The events that a Deployment, ReplicaSet, StatefulSet, DaemonSet, Job or CloneSet states.
+//! The events that a Deployment, ReplicaSet, StatefulSet, DaemonSet, Job or CloneSet states, and a disruption budget.
 
 use super::Events;
 use super::placement::label_selector;
-use crate::api::{LifecycleHook, Replicas, WorkloadDeclared};
+use crate::api::{Budget, LifecycleHook, Replicas, WorkloadDeclared};
 use crate::event::What;
 use crate::json::Json;
 
@@ -44,4 +44,14 @@ pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut E
         failed: count(&["failed"]),
     };
     events.state(What::Replicas(replicas), None);
+}
+
+pub(super) fn translate_budget(spec: Json, status: Json, events: &mut Events) {
+    let budget = Budget {
+        selector: label_selector(spec.get("selector")),
+        disruptions_allowed: status.get("disruptionsAllowed").count(),
+        healthy: status.get("currentHealthy").count(),
+        healthy_required: status.get("desiredHealthy").count(),
+    };
+    events.state(What::Budget(budget.into()), None);
 }

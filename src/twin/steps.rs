@@ -1,0 +1,84 @@
+//! The states that subjects went through, for the analyses that follow them over time.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kubetwin_storage::KeyRange;
+
+use super::cursor::Cursor;
+use super::{Answer, Page, Reading};
+use crate::api::Moment;
+use crate::error::Result;
+use crate::event::kinds;
+use crate::view::{Cluster, Heard, Step, Tracked};
+
+/// Steps through a span a window at a time, starting with the state when it began.
+pub(super) struct Walk {
+    reading: Arc<Reading>,
+    ranges: Vec<KeyRange>,
+    span: (i64, i64),
+    cursor: Option<Cursor>,
+    windows: std::vec::IntoIter<(i64, i64)>,
+}
+
+impl Walk {
+    pub fn new(reading: &Arc<Reading>, ranges: Vec<KeyRange>, span: (i64, i64)) -> Self {
+        Self { reading: reading.clone(), windows: reading.windows(span).into_iter(), ranges, span, cursor: None }
+    }
+
+    /// Returns false once the span is over.
+    fn advance(&mut self, visit: &mut impl FnMut(&Step)) -> Result<bool> {
+        let Some(cursor) = &mut self.cursor else {
+            let cursor = self.cursor.insert(Cursor::at(&self.reading.snapshot, &self.ranges, self.span.0 - 1)?);
+            cursor.cluster.as_steps(self.span.0).iter().for_each(visit);
+            return Ok(true);
+        };
+        let Some(window) = self.windows.next() else { return Ok(false) };
+        let step = |heard: Heard| match heard {
+            Heard::Applied(record, state) if record.facts().next().is_some() => {
+                let after = Tracked { state: state.clone(), applied_until: record.time }.into();
+                Some(Step { key: Bytes::copy_from_slice(&record.entry.key), seq: record.entry.seq, after })
+            }
+            _ => None,
+        };
+        let mut steps = cursor.advance(&self.reading.snapshot, &self.ranges, window, step)?;
+        // Within an instant, as in a list, a pod's node and owner are known before it.
+        steps.sort_by_cached_key(|step| (step.time(), step.key().kind == kinds::POD));
+        steps.iter().for_each(visit);
+        Ok(true)
+    }
+
+    /// For a few subjects. Returns their state at the end.
+    pub fn run(mut self, mut visit: impl FnMut(&Step)) -> Result<Cluster> {
+        while self.advance(&mut visit)? {}
+        Ok(self.cursor.unwrap_or_default().cluster)
+    }
+
+    fn moment(&self, namespace: &str) -> Moment {
+        let losses = self.cursor.as_ref().map(|cursor| cursor.losses.clone()).unwrap_or_default();
+        self.reading.span_moment(self.span, (kinds::POD, namespace), &losses)
+    }
+
+    /// For many subjects: an answer that is empty until the end, so that it can be cancelled on the way.
+    pub fn answer<S: Send + 'static, T: 'static>(
+        mut self,
+        namespace: &str,
+        state: S,
+        visit: impl Fn(&mut S, &Step) + Send + 'static,
+        finish: impl FnOnce(S, &Cluster) -> Result<Vec<T>> + Send + 'static,
+    ) -> Answer<T> {
+        let (mut open, namespace) = (Some((state, finish)), namespace.to_owned());
+        Box::new(std::iter::from_fn(move || {
+            let (mut state, finish) = open.take()?;
+            let items = match self.advance(&mut |step| visit(&mut state, step)) {
+                Ok(true) => {
+                    open = Some((state, finish));
+                    Ok(Vec::new())
+                }
+                Ok(false) => finish(state, &self.cursor.as_ref()?.cluster),
+                Err(error) => Err(error),
+            };
+            Some(items.map(|items| Page { moment: self.moment(&namespace), items }))
+        }))
+    }
+}
