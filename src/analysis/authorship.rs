@@ -26,7 +26,7 @@ pub fn of_event(body: &Body, event: &Event) -> String {
     let path = match &event.fact {
         _ if event.count > 0 => return String::new(),
         Some(What::Scheduling(it)) if it.state() == SchedulingState::Bound => "spec.nodeName",
-        Some(What::Workload(_)) if body.subresource == "scale" => "spec.replicas",
+        Some(What::Workload(_)) | None if body.subresource == "scale" => "spec.replicas",
         Some(What::Deletion(_) | What::Lifecycle(_)) => "metadata",
         _ if event.is_declaration() => "spec",
         _ => "status",

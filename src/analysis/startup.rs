@@ -14,7 +14,7 @@ use crate::event::{
 use crate::time::{SECOND, Time};
 use crate::view::conditions::{has_sandbox, is_ready};
 use crate::view::pod::Pod;
-use crate::view::{Cited, Life, Slot, Step};
+use crate::view::{Cited, Life, MEMORY, Slot, Step};
 
 /// The times in one pod's life, in nanoseconds.
 #[derive(Clone, Default)]
@@ -36,6 +36,8 @@ pub struct Milestones {
     is_finished: bool,
     is_user_error: bool,
     is_uncertain: bool,
+    /// Only Events tell of it so far, and they do not say when it became ready.
+    is_hearsay: bool,
     has_sandbox: bool,
     /// The kubelet's stamp on the present sandbox.
     stamp: Option<i64>,
@@ -54,7 +56,7 @@ impl Milestones {
     pub fn new(life: &Life, now: i64) -> Self {
         let has_restarted = life.stated().iter().filter_map(Cited::container).any(|it| it.attempt > Some(0));
         Self {
-            created: life.created.map_or(now, |created| created * SECOND),
+            created: life.get(Slot::Placed).and_then(nanos).unwrap_or(now),
             is_uncertain: has_restarted,
             ..Self::default()
         }
@@ -62,13 +64,15 @@ impl Milestones {
 
     pub fn step(&mut self, life: &Life, now: i64) {
         let pod = Pod::new(life);
+        self.created = life.created.map_or(self.created, |created| created * SECOND);
+        self.is_hearsay = life.get(Slot::Declared).is_none();
         let placed = life.get(Slot::Placed);
         let is_gated = placed.is_some_and(|it| matches!(&it.fact.fact, Some(What::Scheduling(it)) if it.state() == SchedulingState::Gated && !it.gates.is_empty()));
         // Removing the last gate leaves no time in the object.
         self.ungated = self.ungated.or((self.is_gated && !is_gated).then_some(now));
         self.is_gated = is_gated;
         if pod.is_bound() {
-            self.bound = self.bound.or(placed.and_then(nanos)).or(Some(self.created));
+            self.bound = placed.and_then(nanos).or(self.bound).or(Some(self.created));
             self.follow_sandbox(&pod, now);
         }
         if self.ready.is_none() && !self.is_finished {
@@ -139,14 +143,15 @@ impl Milestones {
         if let Some(since) = self.pulling_since.take_if(|since| Some(*since) != pulling) {
             self.pulls.push((since, life.sandbox().and_then(|verdict| nanos(verdict.last)).unwrap_or(now).max(since)));
         }
-        self.pulling_since = pulling;
+        // A list can show a pull again after it has ended.
+        self.pulling_since = pulling.filter(|since| self.pulls.iter().all(|(start, _)| start != since));
         let stamp = |name| life.condition(name).and_then(nanos).unwrap_or(now);
         let has_init = pod.containers.iter().any(|container| container.is_init());
         let has_begun =
             pod.of_kind(ContainerKind::Regular).any(|container| container.is_running() || container.exit.is_some());
         self.initialized =
             self.initialized.or((has_init && (life.holds("Initialized") || has_begun)).then(|| stamp("Initialized")));
-        self.initialized = self.initialized.or(self.sandbox.map(|it| it.0).filter(|_| !has_init));
+        self.initialized = self.initialized.or(self.sandbox.map(|it| it.0).filter(|_| !has_init && !self.is_hearsay));
         self.ready = is_ready(life).then(|| stamp("Ready"));
         self.is_finished = pod.is_terminal() || life.is_terminating();
     }
@@ -164,7 +169,7 @@ impl Milestones {
             ("unscheduled", self.bound),
             ("volumes", volumes),
             ("sandbox", sandbox),
-            ("init", self.initialized),
+            ("init", self.initialized.or(sandbox.filter(|_| self.is_hearsay))),
             ("starting", self.ready),
         ];
         let pulls = self.pulls.iter().copied().chain(self.pulling_since.map(|since| (since, now)));
@@ -175,7 +180,7 @@ impl Milestones {
             let Some(end) = end.map(|end| end.max(start)) else {
                 return (
                     stages,
-                    if self.is_finished {
+                    if self.is_finished || self.is_hearsay && name == "starting" && self.pulling_since.is_none() {
                         ""
                     } else if self.pulling_since.is_some() {
                         "pulling"
@@ -220,10 +225,17 @@ impl Startups {
     /// `describe` gives a pod's group, or `None` to leave it out.
     pub fn step(&mut self, step: &Step, describe: impl FnOnce(&Life) -> Option<String>) {
         let (key, now) = (step.key(), step.time());
-        if self.living.get(&step.key).is_some_and(|(pod, _)| step.life().is_none_or(|life| life.uid != pod.uid)) {
+        // A list repeats old Events, whose pod has been followed at their own time.
+        let is_news = |it: &Life| {
+            self.living.contains_key(&step.key)
+                || it.get(Slot::Placed).and_then(nanos).is_some_and(|at| now - at < MEMORY / 2)
+        };
+        let hearsay = step.after.state.hearsay().filter(is_news);
+        let life = step.life().or(hearsay.as_ref());
+        if self.living.get(&step.key).is_some_and(|(pod, _)| life.is_none_or(|life| life.uid != pod.uid)) {
             self.done.extend(self.living.remove(&step.key).map(|(pod, milestones)| (pod, milestones, now)));
         }
-        let Some((life, group)) = step.life().and_then(|life| Some((life, describe(life)?))) else { return };
+        let Some((life, group)) = life.and_then(|life| Some((life, describe(life)?))) else { return };
         let (pod, milestones) = self.living.entry(step.key.clone()).or_insert_with(|| {
             let pod = PodStartup {
                 namespace: key.namespace.into(),
@@ -233,7 +245,9 @@ impl Startups {
             };
             (pod, Milestones::new(life, now))
         });
-        life.node_name().clone_into(&mut pod.node);
+        if !life.node_name().is_empty() {
+            life.node_name().clone_into(&mut pod.node);
+        }
         pod.group = group;
         milestones.step(life, now);
     }

@@ -13,7 +13,10 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 pub fn listed(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
     let mut items = items.into_iter();
     let mut words: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
-    words.extend(Some(items.count()).filter(|more| *more > 0).map(|more| format!("{more} more")));
+    words.extend(items.next().map(|next| match items.count() {
+        0 => next.to_string(),
+        others => format!("{} more", others + 1),
+    }));
     match words.split_last() {
         Some((last, rest @ [_, ..])) => format!("{} and {last}", rest.join(", ")),
         _ => words.concat(),

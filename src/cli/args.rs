@@ -28,9 +28,9 @@ pub struct Cli {
 pub enum Command {
     /// Walk through a real recorded outage; needs no cluster
     Demo,
-    /// Add timed watch streams, `kubectl get -o json` output or audit logs to the store
+    /// Add kubectl output, dumps, bundles, audit logs, node logs or watch streams to the store
     Import {
-        /// Files, or - for standard input
+        /// Files, folders, archives, or - for standard input
         #[arg(required = true)]
         paths: Vec<PathBuf>,
     },

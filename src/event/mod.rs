@@ -77,3 +77,6 @@ impl Event {
         matches!(self.fact, Some(What::Metadata(_) | What::Pod(_) | What::Node(_) | What::Workload(_)))
     }
 }
+
+/// Beside a watch's own types: the line holds a strategic merge patch to the object that it names.
+pub const PATCHED: &str = "PATCHED";

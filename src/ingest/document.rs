@@ -1,20 +1,26 @@
 //! Tells what one JSON document is, and gathers its records.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
 
 use bytes::Bytes;
 use kubetwin_storage::Record;
 
-use super::translate::{echo_at_own_time, record_of_removal};
-use super::{Redactor, Sighting, audit, record_from_client, record_of};
+use super::dump::Pack;
+use super::framing::{self, Syntax};
+use super::translate::{self, echo_at_own_time, record_of_removal};
+use super::{Redactor, Sighting, audit, node_log, record_from_client, record_of};
 use crate::api::{Coverage, NewRecord, Problem};
 use crate::event::key::{self, Key};
-use crate::event::{Body, CoverageState, Role, Source, WatchType, What, kinds};
+use crate::event::{Body, CoverageState, PATCHED, Role, Source, WatchType, What, kinds};
 use crate::json::{self, Json};
 use crate::time::Time;
 
 /// More would only bury the first.
 pub(super) const PROBLEMS_LISTED_MAX: usize = 20;
+
+/// A function's input holds a batch, which holds log events, which hold entries.
+const WRAPPERS_MAX: usize = 4;
 
 /// The fields that say when something happened, as opposed to when something is due.
 const PAST_TIME_FIELDS: [&str; 18] = [
@@ -84,10 +90,16 @@ impl Seen {
 /// What some documents gave.
 pub(super) struct Harvest<'a> {
     redactor: &'a Redactor,
+    /// The documents that have no time yet.
+    pub waiting: Pack,
+    /// No line of a log is later than this.
+    latest: Time,
     pub records: Vec<Record>,
     /// Records at an observed time, and records of lists.
     pub watched: Seen,
     pub listed: Seen,
+    /// Lines of logs, which cover nothing.
+    pub logged: Seen,
     pub skipped: BTreeMap<&'static str, u64>,
     pub rejected: u64,
     pub problems: Vec<Problem>,
@@ -96,23 +108,68 @@ pub(super) struct Harvest<'a> {
 /// A document that has no time of its own. It waits until its whole list has been read.
 pub(super) struct Untimed {
     pub newest: Option<Time>,
+    /// The same for each revision of one object.
+    pub identity: u64,
 }
 
 impl<'a> Harvest<'a> {
-    pub fn new(redactor: &'a Redactor) -> Self {
-        let (watched, listed) = Default::default();
+    pub fn new(redactor: &'a Redactor, latest: Time) -> Self {
+        let (watched, listed, logged) = Default::default();
         Self {
             redactor,
+            waiting: Pack::default(),
+            latest,
             records: Vec::new(),
             watched,
             listed,
+            logged,
             skipped: BTreeMap::new(),
             rejected: 0,
             problems: Vec::new(),
         }
     }
 
-    pub fn read(&mut self, document: Json) -> Result<Option<Untimed>, String> {
+    pub fn read_piece(&mut self, syntax: Syntax, line: u64, text: &[u8]) {
+        let read = match (syntax, framing::stamped_json(text)) {
+            (Syntax::Json, _) => self.read_json(line, text, 0),
+            (Syntax::Yaml, _) => match framing::yaml_to_json(text) {
+                Ok(json) => self.read_json(line, &json, 0),
+                Err((further, problem)) => return self.reject(line + further, problem),
+            },
+            (Syntax::Lines, Some(json)) => self.read_json(line, json, 0),
+            (Syntax::Lines, None) => self.log_line(&String::from_utf8_lossy(text)),
+        };
+        read.unwrap_or_else(|problem| self.reject(line, problem));
+    }
+
+    fn read_json(&mut self, line: u64, text: &[u8], wrappers: usize) -> Result<(), String> {
+        let read = |document: Json| {
+            let inner = Some(document).filter(|_| wrappers < WRAPPERS_MAX && !document.get("object").is_object());
+            match inner.and_then(audit::managed::unwrap) {
+                Some(texts) => texts.iter().for_each(|text| match text.trim_ascii_start().first() {
+                    Some(b'{') => self.read_json(line, text, wrappers + 1).unwrap_or_else(|it| self.reject(line, it)),
+                    _ => self.skip("cloud log lines that are not audit entries"),
+                }),
+                None => self.read(document)?.into_iter().for_each(|untimed| self.waiting.push(line, text, untimed)),
+            }
+            Ok(())
+        };
+        json::parse(&mut text.to_vec(), read).flatten()
+    }
+
+    fn log_line(&mut self, line: &str) -> Result<(), String> {
+        match node_log::remark(line, self.latest) {
+            Some(remark) => {
+                let time = remark.time.unwrap_or_default();
+                self.records.push(record_from_client(remark, self.redactor)?);
+                self.logged.add(kinds::POD.into(), time);
+            }
+            None => self.skip(node_log::OTHER_LINES),
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, document: Json) -> Result<Option<Untimed>, String> {
         let (object, time) = (document.get("object"), document.get("time"));
         if object.is_object() && time.present().is_some() {
             let time =
@@ -126,8 +183,16 @@ impl<'a> Harvest<'a> {
         } else if document.get("kind").str().ends_with("List") && document.at(&["metadata", "name"]).present().is_none()
         {
             // A list with items never gets here whole, so this one has none.
-        } else if document.get("metadata").is_object() || object.is_object() {
-            return Ok(Some(Untimed { newest: newest_time(document) }));
+        } else if let Some(object) = listed_object(document) {
+            let names = ["uid", "namespace", "name"].map(|field| object.at(&["metadata", field]).str());
+            let identity = foldhash::fast::FixedState::default().hash_one((object.get("kind").str(), names));
+            return Ok(Some(Untimed { newest: newest_time(object), identity }));
+        } else if let Some(line) = document.get("MESSAGE").as_str() {
+            let micros = document.get("__REALTIME_TIMESTAMP").str().parse::<i64>();
+            let stamp = micros.map(|it| format!("{} ", Time::from_nanos(it.saturating_mul(1000)))).unwrap_or_default();
+            self.log_line(&format!("{stamp}{line}"))?;
+        } else if document.get("logName").as_str().is_some() {
+            self.skip("cloud log lines that are not audit entries");
         } else {
             return Err("it is not a watch event, an audit entry or a Kubernetes object".into());
         }
@@ -136,10 +201,9 @@ impl<'a> Harvest<'a> {
 
     /// Reads an untimed document, now that its list's moment is known.
     pub fn read_listed(&mut self, document: Json, sighting: Sighting) -> Result<(), String> {
-        if document.get("metadata").is_object() {
-            self.object(document, sighting)
-        } else {
-            self.frame(document, sighting)
+        match document.get("object").is_object() && !document.get("metadata").is_object() {
+            true => self.frame(document, sighting),
+            false => self.object(listed_object(document).unwrap_or(document), sighting),
         }
     }
 
@@ -149,6 +213,8 @@ impl<'a> Harvest<'a> {
                 self.skip("bookmarks and watch errors");
                 Ok(())
             }
+            PATCHED => self
+                .object(frame.get("object"), Sighting { is_patch: true, watch_type: WatchType::Modified, ..sighting }),
             name => {
                 let watch_type = WatchType::named(name).ok_or("its type is not ADDED, MODIFIED or DELETED")?;
                 self.object(frame.get("object"), Sighting { watch_type, ..sighting })
@@ -170,10 +236,7 @@ impl<'a> Harvest<'a> {
 
     /// A deletion whose evidence names the object and does not show it.
     pub fn removal(&mut self, reference: Json, uid: &str, sighting: Sighting) -> Result<(), String> {
-        let resource = format!("{}.{}", reference.get("resource").str(), reference.get("apiGroup").str());
-        let known =
-            kinds::KNOWN.iter().find(|known| known.kind != kinds::EVENT && kinds::is_named(known.kind, &resource));
-        let Some(known) = known else {
+        let Some(known) = kind_in(reference) else {
             self.skip("audit entries for deletions that do not name the kind");
             return Ok(());
         };
@@ -184,11 +247,28 @@ impl<'a> Harvest<'a> {
         Ok(())
     }
 
+    /// A change whose evidence is a patch to the object that the audit entry names.
+    pub fn patch(&mut self, entry: Json, mut patch: serde_json::Value, sighting: Sighting) -> Result<(), String> {
+        let reference = entry.get("objectRef");
+        let known =
+            if reference.get("resource").str() == "bindings" { kinds::lookup(kinds::POD) } else { kind_in(reference) };
+        let Some(known) = known else {
+            self.skip("audit entries that patch other kinds");
+            return Ok(());
+        };
+        patch["metadata"]["name"] =
+            reference.get("name").or(entry.at(&["requestObject", "metadata", "name"])).str().into();
+        if known.namespaced {
+            patch["metadata"]["namespace"] = reference.get("namespace").str().into();
+        }
+        let sighting = Sighting { api_version: known.api_version, kind: known.kind, is_patch: true, ..sighting };
+        json::parse(&mut patch.to_string().into_bytes(), |patch| self.object(patch, sighting)).flatten()
+    }
+
     /// A client's own events, as `export` writes them.
     fn statement(&mut self, document: Json) -> Result<(), String> {
-        let mut text = Vec::new();
-        json::write_like_kubectl(document, 0, &[], &mut text);
-        let new: NewRecord = serde_json::from_slice(&text).map_err(|_| "its events are not typed events")?;
+        let new: NewRecord =
+            serde_json::from_value(json::to_value(document)).map_err(|_| "its events are not typed events")?;
         let time = new.time.unwrap_or_default();
         let record = record_from_client(new, self.redactor)?;
         self.watched.add(Key::decode(&record.entry.key).kind.into(), time);
@@ -203,9 +283,20 @@ impl<'a> Harvest<'a> {
     pub fn reject(&mut self, line: u64, message: String) {
         self.rejected += 1;
         if self.problems.len() < PROBLEMS_LISTED_MAX {
-            self.problems.push(Problem { line, message });
+            self.problems.push(Problem { line, message, file: String::new() });
         }
     }
+}
+
+/// The document itself, or what a watch or an exporter of Events wrapped.
+fn listed_object(document: Json) -> Option<Json> {
+    let wrapped = ["object", "event", "jsonPayload"].map(|field| document.get(field));
+    [document].into_iter().chain(wrapped).find(|it| it.get("metadata").is_object())
+}
+
+fn kind_in(reference: Json) -> Option<&'static kinds::Known> {
+    let resource = format!("{}.{}", reference.get("resource").str(), reference.get("apiGroup").str());
+    kinds::KNOWN.iter().find(|known| known.kind != kinds::EVENT && kinds::is_named(known.kind, &resource))
 }
 
 fn newest_time(value: Json) -> Option<Time> {
@@ -215,5 +306,6 @@ fn newest_time(value: Json) -> Option<Time> {
         _ if value.as_str().is_some() => PAST_TIME_FIELDS.binary_search(&key).ok().and_then(|_| value.time()),
         _ => newest_time(value),
     };
-    value.fields().map(of_field).chain(value.items().map(newest_time)).max().flatten()
+    let deletion = translate::deletion_requested(value);
+    value.fields().map(of_field).chain(value.items().map(newest_time)).chain([deletion]).max().flatten()
 }

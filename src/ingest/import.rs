@@ -1,18 +1,19 @@
-//! Reads one file into batches of records: one thread frames, all cores translate, one commits.
+//! Reads one file or archive into batches of records: one thread frames, all cores translate, one commits.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::mem;
+use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use kubetwin_storage::{PINNED_PREFIX, Record};
 use rayon::prelude::*;
 
 use super::document::{Harvest, PROBLEMS_LISTED_MAX, Seen};
-use super::framing::{Chunk, Framer, Piece, PieceKind};
-use super::{Redactor, Sighting};
-use crate::api::ImportResponse;
+use super::dump::{Dump, Pack};
+use super::framing::{self, Chunk, Piece, PieceKind};
+use super::{Redactor, Sighting, unpack};
+use crate::api::{ImportResponse, Problem};
 use crate::error::{Error, Result};
 use crate::event::{CoverageState, Observation, Source, WatchType};
 use crate::json;
@@ -20,6 +21,7 @@ use crate::time::Time;
 
 /// Documents that one core takes at a time.
 const TASK_DOCUMENTS: usize = 32;
+const OTHER_FILES: &str = "files that hold no objects, audit entries or node logs";
 
 pub struct ImportOptions {
     /// When the file's lists were taken, if that is known.
@@ -35,34 +37,24 @@ pub fn import(
     redactor: &Redactor,
     mut commit: impl FnMut(Vec<Record>) -> Result<Vec<bool>> + Send,
 ) -> Result<ImportResponse> {
-    let mut text = BufReader::with_capacity(64 << 10, DecodeReaderBytesBuilder::new().strip_bom(true).build(file));
-    let mut head = Vec::new();
-    text.by_ref().take(4096).read_to_end(&mut head)?;
-    refuse_other_formats(&head, text.fill_buf()?)?;
-    let mut framer = Framer::new(head.as_slice().chain(text));
-
     thread::scope(|scope| {
         let (batches, to_commit) = mpsc::sync_channel::<Vec<Record>>(0);
         let committer = scope.spawn(move || {
             to_commit.into_iter().try_fold(0, |added, batch| {
-                let is_evidence: Vec<_> = batch.iter().map(|record| is_read_from_file(record)).collect();
+                let is_evidence: Vec<_> = batch.iter().map(is_read_from_file).collect();
                 let are_new = commit(batch)?;
                 Ok::<_, Error>(
                     added + is_evidence.iter().zip(are_new).filter(|(counts, is_new)| **counts && *is_new).count(),
                 )
             })
         });
-        let (chunks, to_translate) = mpsc::sync_channel::<Chunk>(2);
+        let (chunks, to_translate) = mpsc::sync_channel::<Framed>(2);
         let translator = scope.spawn(move || {
             let mut importer = Importer::new(options, redactor, batches);
-            to_translate.into_iter().try_for_each(|chunk| importer.read(chunk))?;
+            to_translate.into_iter().try_for_each(|framed| importer.take(framed))?;
             importer.finish()
         });
-        let mut read = || {
-            while framer.next_chunk()?.is_some_and(|chunk| chunks.send(chunk).is_ok()) {}
-            Ok::<_, Error>(())
-        };
-        let read = read();
+        let read = frame(file, &chunks);
         drop(chunks);
         let summary = translator.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let added = committer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
@@ -77,35 +69,39 @@ fn is_read_from_file(record: &Record) -> bool {
     !record.evidence.is_empty() || record.entry.key[0] != PINNED_PREFIX && !is_inferred()
 }
 
-fn refuse_other_formats(head: &[u8], more: &[u8]) -> Result<()> {
-    let text = [head, more].concat();
-    let has = |part: &[u8]| memchr::memmem::find(&text, part).is_some();
-    let start = text.trim_ascii_start();
-    let (what, hint) = match start {
-        [] => return Err(Error::invalid("it is empty")),
-        [b'{' | b'[', ..] => return Ok(()),
-        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [b'P', b'K', ..] => {
-            ("compressed", "unpack it first, as in `zcat FILE | kubetwin import -`")
+enum Framed {
+    /// The chunks that follow are from this path inside an archive.
+    File(Arc<str>),
+    Chunk(Chunk),
+    OtherFile,
+}
+
+fn frame(file: impl Read, framed: &SyncSender<Framed>) -> Result<()> {
+    let (mut place, send) =
+        (String::new(), |it| framed.send(it).map_err(|_| io::Error::from(io::ErrorKind::Interrupted)));
+    let mut visit = |path: &str, file: &mut dyn Read| {
+        place = path.into();
+        match framing::chunks(file)? {
+            Ok(mut chunks) if !is_pod_log(path) => {
+                send(Framed::File(path.into()))?;
+                chunks.try_for_each(|chunk| send(Framed::Chunk(chunk?)))
+            }
+            Err(refusal) if path.is_empty() => Err(io::Error::other(refusal)),
+            _ => send(Framed::OtherFile),
         }
-        // Only the first line is broken, as when a file was cut at the front.
-        _ if has(b"\n{") => return Ok(()),
-        _ if has(b"apiVersion:") => ("YAML", "save it with `kubectl get ... -o json`"),
-        _ => ("not JSON", "give it a timed watch stream, an audit log, or the output of `kubectl get ... -o json`"),
     };
-    Err(Error::invalid(format!("it is {what}")).advise(hint))
+    unpack::for_each_file(file, &mut visit).map_err(|error| {
+        let damaged = |error| Error::invalid(format!("it is cut short or damaged ({error})"));
+        let error = error.downcast::<Error>().unwrap_or_else(damaged);
+        if place.is_empty() { error } else { error.about(format!("at {place}")) }
+    })
 }
 
-/// Documents that wait for their list's moment, compressed so that a huge list stays small.
-#[derive(Default)]
-struct Waiting {
-    packs: Vec<Pack>,
-    newest: Option<Time>,
-}
-
-struct Pack {
-    compressed: Vec<u8>,
-    /// The line and length of each document.
-    documents: Vec<(u64, usize)>,
+/// What an application printed is no evidence, however much it looks like some.
+fn is_pod_log(path: &str) -> bool {
+    let parts = || path.split('/');
+    parts().next_back() == Some("logs.txt")
+        || parts().skip_while(|it| !matches!(*it, "pods" | "pod")).any(|it| it == "logs")
 }
 
 struct Importer<'a> {
@@ -114,46 +110,79 @@ struct Importer<'a> {
     batches: SyncSender<Vec<Record>>,
     batch: Vec<Record>,
     batch_bytes: usize,
-    /// The items of the open list, and the untimed documents outside any list.
-    items: Waiting,
-    loose: Waiting,
+    latest: Time,
+    file: OpenFile,
+    dump: Dump,
     watched: Seen,
     all: Seen,
     summary: ImportResponse,
 }
 
+#[derive(Default)]
+struct OpenFile {
+    path: Arc<str>,
+    /// The items of the open list, and the untimed documents outside any list.
+    items: Vec<Pack>,
+    loose: Vec<Pack>,
+    /// In a bundle, only a file with some evidence in it can have bad records.
+    has_evidence: bool,
+    rejected: u64,
+    problems: Vec<Problem>,
+}
+
+impl OpenFile {
+    fn note(&mut self, harvest: &mut Harvest) {
+        self.rejected += harvest.rejected;
+        self.problems.append(&mut harvest.problems);
+        self.problems.truncate(PROBLEMS_LISTED_MAX);
+    }
+}
+
 impl<'a> Importer<'a> {
     fn new(options: &'a ImportOptions, redactor: &'a Redactor, batches: SyncSender<Vec<Record>>) -> Self {
-        let (batch, items, loose, watched, all, summary) = Default::default();
-        Self { options, redactor, batches, batch, batch_bytes: 0, items, loose, watched, all, summary }
+        let (batch, file, dump, watched, all, summary) = Default::default();
+        let latest = options.listed_at.unwrap_or_else(Time::now);
+        Self { options, redactor, batches, batch, batch_bytes: 0, latest, file, dump, watched, all, summary }
     }
 
     /// Like the methods below, returns `None` once nobody takes batches any more.
-    fn read(&mut self, chunk: Chunk) -> Option<()> {
-        let Chunk { bytes, pieces } = chunk;
+    fn take(&mut self, framed: Framed) -> Option<()> {
+        match framed {
+            Framed::File(path) => {
+                self.end_file()?;
+                self.file.path = path;
+            }
+            Framed::Chunk(chunk) => self.read(&chunk)?,
+            Framed::OtherFile => self.skip(OTHER_FILES, 1),
+        }
+        Some(())
+    }
+
+    fn read(&mut self, chunk: &Chunk) -> Option<()> {
         let same_run = |a: &Piece, b: &Piece| {
             matches!(
                 (&a.kind, &b.kind),
                 (PieceKind::Document, PieceKind::Document) | (PieceKind::Item, PieceKind::Item)
             )
         };
-        for run in pieces.chunk_by(same_run) {
+        for run in chunk.pieces.chunk_by(same_run) {
             match &run[0].kind {
                 PieceKind::ListEnd(list) => self.end_list(list.clone())?,
                 PieceKind::Broken(problem) => {
-                    let mut harvest = Harvest::new(self.redactor);
+                    let mut harvest = Harvest::new(self.redactor, self.latest);
                     harvest.reject(run[0].line, problem.clone());
-                    self.gather(harvest)?;
+                    self.file.note(&mut harvest);
                     self.end_list(Vec::new())?;
                 }
                 kind => {
-                    let read: Vec<_> =
-                        run.par_chunks(TASK_DOCUMENTS).map(|task| self.translate(&bytes, task)).collect();
-                    for (harvest, untimed) in read {
+                    let read: Vec<_> = run.par_chunks(TASK_DOCUMENTS).map(|task| self.translate(chunk, task)).collect();
+                    for (mut harvest, pack) in read {
+                        self.file.has_evidence |=
+                            pack.is_some() || !harvest.records.is_empty() || !harvest.skipped.is_empty();
+                        self.file.note(&mut harvest);
                         self.gather(harvest)?;
-                        let waiting = if matches!(kind, PieceKind::Item) { &mut self.items } else { &mut self.loose };
-                        waiting.newest = waiting.newest.max(untimed.newest);
-                        waiting.packs.extend(untimed.packs);
+                        if matches!(kind, PieceKind::Item) { &mut self.file.items } else { &mut self.file.loose }
+                            .extend(pack);
                     }
                 }
             }
@@ -161,67 +190,67 @@ impl<'a> Importer<'a> {
         Some(())
     }
 
-    fn translate(&self, bytes: &[u8], pieces: &[Piece]) -> (Harvest<'a>, Waiting) {
-        let (mut harvest, mut waiting) = (Harvest::new(self.redactor), Waiting::default());
-        let (mut scratch, mut untimed, mut documents) = (Vec::new(), Vec::new(), Vec::new());
-        for piece in pieces {
-            let text = &bytes[piece.range.clone()];
-            scratch.clear();
-            scratch.extend_from_slice(text);
-            match json::parse(&mut scratch, |document| harvest.read(document)).flatten() {
-                Ok(None) => {}
-                Ok(Some(document)) => {
-                    waiting.newest = waiting.newest.max(document.newest);
-                    untimed.extend_from_slice(text);
-                    documents.push((piece.line, text.len()));
-                }
-                Err(problem) => harvest.reject(piece.line, problem),
-            }
-        }
-        if !documents.is_empty() {
-            let mut compressed = zstd::bulk::compress(&untimed, 1).expect("compressing in memory");
-            compressed.shrink_to_fit();
-            waiting.packs.push(Pack { compressed, documents });
-        }
-        (harvest, waiting)
+    fn translate(&self, chunk: &Chunk, pieces: &[Piece]) -> (Harvest<'a>, Option<Pack>) {
+        let mut harvest = Harvest::new(self.redactor, self.latest);
+        harvest.waiting.file = self.file.path.clone();
+        pieces.iter().for_each(|piece| harvest.read_piece(chunk.syntax, piece.line, &chunk.bytes[piece.range.clone()]));
+        let pack = mem::take(&mut harvest.waiting).close();
+        (harvest, pack)
     }
 
     fn end_list(&mut self, mut list: Vec<u8>) -> Option<()> {
         let names = json::parse(&mut list, |list| (list.get("apiVersion").string(), list.get("kind").string()));
         let (api_version, kind) = names.unwrap_or_default();
-        let kind = kind.strip_suffix("List").unwrap_or_default();
-        let items = mem::take(&mut self.items);
-        self.release(items, if kind.is_empty() { "" } else { &api_version }, kind)
+        let mut items = mem::take(&mut self.file.items);
+        if let Some(kind) = kind.strip_suffix("List").filter(|kind| !kind.is_empty()) {
+            items.iter_mut().for_each(|pack| (pack.api_version, pack.kind) = (api_version.clone(), kind.into()));
+        }
+        let dated = self.dump.add(items);
+        self.release(dated)
     }
 
-    fn release(&mut self, waiting: Waiting, api_version: &str, kind: &str) -> Option<()> {
-        let redactor = self.redactor;
-        let moment = self.options.listed_at.or(waiting.newest);
-        let inferred = self.options.listed_at.is_none();
-        let sighting = moment.map(|time| Sighting {
-            inferred,
-            api_version,
-            kind,
-            ..Sighting::new(time, Source::List, WatchType::Added)
-        });
+    fn end_file(&mut self) -> Option<()> {
+        self.end_list(Vec::new())?;
+        let OpenFile { path, loose, has_evidence, rejected, problems, .. } = mem::take(&mut self.file);
+        if has_evidence || path.is_empty() {
+            self.reject(&path, rejected, problems);
+        } else {
+            self.skip(OTHER_FILES, 1);
+        }
+        let dated = self.dump.add(loose);
+        self.release(dated)
+    }
+
+    fn release(&mut self, packs: Vec<Pack>) -> Option<()> {
+        let (redactor, latest, listed_at) = (self.redactor, self.latest, self.options.listed_at);
         let unpack = |pack: &Pack| {
-            let mut harvest = Harvest::new(redactor);
-            let mut bytes = zstd::decode_all(&*pack.compressed).expect("compressed just now");
-            let mut rest = &mut bytes[..];
-            for &(line, len) in &pack.documents {
-                let text = rest.split_off_mut(..len).expect("as long as when it was packed");
-                let read = sighting
+            let mut harvest = Harvest::new(redactor, latest);
+            pack.for_each(|document, text| {
+                let read = listed_at
+                    .or(document.untimed.newest)
                     .ok_or_else(|| "nothing in it says when it was seen; give that time with --at".to_owned())
-                    .and_then(|sighting| {
+                    .and_then(|time| {
+                        let sighting = Sighting {
+                            inferred: listed_at.is_none(),
+                            api_version: &pack.api_version,
+                            kind: &pack.kind,
+                            ..Sighting::new(time, Source::List, WatchType::Added)
+                        };
                         json::parse(text, |document| harvest.read_listed(document, sighting)).flatten()
                     });
-                read.unwrap_or_else(|problem| harvest.reject(line, problem));
-            }
+                read.unwrap_or_else(|problem| harvest.reject(document.line, problem));
+            });
             harvest
         };
         let mut listed = Seen::default();
-        for packs in waiting.packs.chunks(64) {
-            for harvest in packs.par_iter().map(unpack).collect::<Vec<_>>() {
+        for packs in packs.chunks(64) {
+            for (mut harvest, pack) in packs.par_iter().map(unpack).collect::<Vec<_>>().into_iter().zip(packs) {
+                match pack.file.is_empty() || !harvest.records.is_empty() {
+                    true => self.reject(&pack.file, harvest.rejected, mem::take(&mut harvest.problems)),
+                    false => {
+                        self.skip("documents that are not objects with a kind, a name and a time", harvest.rejected)
+                    }
+                }
                 listed.merge(&harvest.listed);
                 self.gather(harvest)?;
             }
@@ -230,17 +259,23 @@ impl<'a> Importer<'a> {
         Some(())
     }
 
-    fn gather(&mut self, harvest: Harvest) -> Option<()> {
-        self.watched.merge(&harvest.watched);
-        self.all.merge(&harvest.watched);
-        self.all.merge(&harvest.listed);
-        for (reason, count) in harvest.skipped {
+    fn skip(&mut self, reason: &str, count: u64) {
+        if count > 0 {
             *self.summary.skipped.entry(reason.into()).or_default() += count;
         }
-        self.summary.rejected += harvest.rejected;
-        self.summary.problems.extend(harvest.problems);
-        self.summary.problems.sort_by_key(|problem| problem.line);
+    }
+
+    fn reject(&mut self, file: &str, count: u64, problems: Vec<Problem>) {
+        self.summary.rejected += count;
+        self.summary.problems.extend(problems.into_iter().map(|problem| Problem { file: file.into(), ..problem }));
+        self.summary.problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
         self.summary.problems.truncate(PROBLEMS_LISTED_MAX);
+    }
+
+    fn gather(&mut self, harvest: Harvest) -> Option<()> {
+        self.watched.merge(&harvest.watched);
+        [&harvest.watched, &harvest.listed, &harvest.logged].into_iter().for_each(|seen| self.all.merge(seen));
+        harvest.skipped.into_iter().for_each(|(reason, count)| self.skip(reason, count));
         self.batch_bytes += harvest.records.iter().map(|record| record.size() + size_of::<Record>()).sum::<usize>();
         self.batch.extend(harvest.records);
         if self.batch_bytes >= self.options.batch_bytes { self.flush() } else { Some(()) }
@@ -252,9 +287,9 @@ impl<'a> Importer<'a> {
     }
 
     fn finish(mut self) -> Option<ImportResponse> {
-        self.end_list(Vec::new())?;
-        let loose = mem::take(&mut self.loose);
-        self.release(loose, "", "")?;
+        self.end_file()?;
+        let dated = self.dump.end();
+        self.release(dated)?;
         self.batch.extend(self.watched.coverage(CoverageState::Watched));
         self.flush()?;
         let (from, to) = self.all.span.unzip();

@@ -2,17 +2,20 @@
 
 mod audit;
 mod document;
+mod dump;
 mod framing;
 mod import;
 pub mod live;
+pub mod node_log;
 mod redact;
 mod scrub;
 mod translate;
 mod typed;
+mod unpack;
 
 pub use import::{ImportOptions, import};
 pub use redact::Redactor;
-pub use translate::{Sighting, draft_pod, record_of};
+pub use translate::{Sighting, draft_pod, echo_at_own_time, record_of};
 pub use typed::record_from_client;
 
 /// Stamped on each segment. Raise it when the same evidence would give other events.

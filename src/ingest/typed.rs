@@ -35,7 +35,7 @@ pub fn record_from_client(new: NewRecord, redactor: &Redactor) -> Result<Record,
 }
 
 fn statement(new: NewRecord, time: Time, redactor: &Redactor) -> Result<Record, String> {
-    let NewRecord { subject, mut events, .. } = new;
+    let NewRecord { subject, mut events, remark, .. } = new;
     let subject = subject.ok_or("it has no subject")?;
     let known = kinds::KNOWN.iter().find(|known| kinds::is_named(known.kind, &subject.kind));
     let key = Key::new(known.map_or(&subject.kind, |known| known.kind), &subject.namespace, &subject.name).check()?;
@@ -52,7 +52,7 @@ fn statement(new: NewRecord, time: Time, redactor: &Redactor) -> Result<Record, 
             event.at.get_or_insert(time);
         }
     }
-    let is_remark = events.iter().all(|event| matches!(event.fact, Some(What::Heartbeat(_))));
+    let is_remark = remark || events.iter().all(|event| matches!(event.fact, Some(What::Heartbeat(_))));
     let mut body = Body::new(if is_remark { Role::Remark } else { Role::Statement }, Source::Client);
     body.uid = subject.uid.clone();
     within_limit(body.into_record(key.encode(), time, &events, Bytes::new()))

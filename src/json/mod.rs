@@ -151,3 +151,10 @@ impl<'a> Json<'a> {
         map
     }
 }
+
+/// An owned copy, for the rare document that must be rearranged.
+pub fn to_value(value: Json) -> serde_json::Value {
+    let mut text = Vec::new();
+    write_like_kubectl(value, 0, &[], &mut text);
+    serde_json::from_slice(&text).unwrap_or_default()
+}

@@ -1,5 +1,4 @@
-//! Applies the patches that the API server takes. An audit log does not say which type one is: an
-//! array is a JSON Patch, and anything else is taken for a strategic merge patch.
+//! Applies a strategic merge patch, as the kubelet and the scheduler send them.
 
 use serde_json::{Map, Value};
 
@@ -20,12 +19,7 @@ const MERGE_KEYS: [(&str, &str); 12] = [
 ];
 
 pub fn patched(mut object: Value, patch: &Value) -> Value {
-    match patch {
-        Value::Array(operations) => {
-            operations.iter().filter_map(|operation| operate(&mut object, operation)).for_each(drop)
-        }
-        _ => merge(&mut object, patch),
-    }
+    merge(&mut object, patch);
     object
 }
 
@@ -84,40 +78,4 @@ fn merge_entries(list: &mut Value, changes: &[Value], key: &str) {
         if change["$patch"] == "delete" { drop(entries.remove(at)) } else { merge(&mut entries[at], change) }
     }
     *list = entries.into();
-}
-
-/// One operation of RFC 6902. The server accepted it, so a test has passed.
-fn operate(object: &mut Value, operation: &Value) -> Option<()> {
-    let (name, path) = (operation["op"].as_str()?, operation["path"].as_str()?);
-    let value = match name {
-        "add" | "replace" => Some(operation["value"].clone()),
-        "copy" => Some(object.pointer(operation["from"].as_str()?)?.clone()),
-        "move" => Some(take(object, operation["from"].as_str()?)?),
-        "remove" => None,
-        _ => return None,
-    };
-    if matches!(name, "remove" | "replace") {
-        take(object, path);
-    }
-    match (parent(object, path)?, value?) {
-        ((Value::Object(fields), last), value) => drop(fields.insert(last, value)),
-        ((Value::Array(items), last), value) => {
-            items.insert(last.parse().unwrap_or(usize::MAX).min(items.len()), value)
-        }
-        _ => {}
-    }
-    Some(())
-}
-
-fn parent<'a>(object: &'a mut Value, path: &str) -> Option<(&'a mut Value, String)> {
-    let (above, last) = path.rsplit_once('/')?;
-    Some((object.pointer_mut(above)?, last.replace("~1", "/").replace("~0", "~")))
-}
-
-fn take(object: &mut Value, path: &str) -> Option<Value> {
-    match parent(object, path)? {
-        (Value::Object(fields), last) => fields.remove(&last),
-        (Value::Array(items), last) => last.parse().ok().filter(|at| *at < items.len()).map(|at| items.remove(at)),
-        _ => None,
-    }
 }

@@ -11,7 +11,7 @@ use super::{Answer, Page, Reading, fold};
 use crate::api::{ExportRequest, Record};
 use crate::error::Result;
 use crate::event::key::Key;
-use crate::event::{Observation, Role, Source, WatchType, kinds};
+use crate::event::{Observation, PATCHED, Role, Source, WatchType, kinds};
 use crate::time::Time;
 use crate::view::{Life, order};
 
@@ -78,6 +78,7 @@ impl Reading {
 fn record_of(reader: &mut Reader, observation: &Observation) -> Result<Option<Record>> {
     Ok(evidence(reader, &observation.entry.key, observation.entry.seq)?.map(|json| match &*json {
         "" => Record { events: observation.facts().map(|fact| fact.to_event()).collect(), ..heading(observation) },
+        _ if observation.body.role() == Role::Patch => Record { r#type: PATCHED.into(), json, ..heading(observation) },
         _ => Record { r#type: observation.body.watch_type().name().into(), json, ..heading(observation) },
     }))
 }
@@ -91,6 +92,7 @@ fn heading(observation: &Observation) -> Record {
         source: body.source().name().into(),
         actor: body.actor.clone(),
         inferred: body.inferred,
+        remark: body.role() == Role::Remark,
         ..Record::default()
     }
 }

@@ -42,6 +42,9 @@ impl<A, B> Either<A, B> {
     }
 }
 
+/// The API server's clock may be this far ahead of the recorder's.
+const CLOCKS_APART: i64 = 60 * SECOND;
+
 fn then<A, B>((items, summaries): (Vec<A>, Vec<B>)) -> Vec<Either<A, B>> {
     items.into_iter().map(Either::Item).chain(summaries.into_iter().map(Either::Summary)).collect()
 }
@@ -131,7 +134,8 @@ impl Reading {
             ranges.extend(self.keys(POD, &scope.namespace, ""));
         } else {
             let born = |key: Key, pod: &Life| {
-                pod.lifecycle().map(|_| (KeyRange::only(&key.encode()), pod.created.unwrap_or_default() * SECOND))
+                pod.lifecycle()
+                    .map(|_| (KeyRange::only(&key.encode()), pod.created.unwrap_or_default() * SECOND - CLOCKS_APART))
             };
             let (pods, births): (Vec<_>, Vec<_>) =
                 self.collect(&self.keys(POD, &scope.namespace, ""), at, born)?.items.into_iter().unzip();
@@ -157,7 +161,9 @@ impl Reading {
             }
         };
         let visit = |lifecycles: &mut Lifecycles, step: &Step| {
-            (step.key().kind == POD).then(|| lifecycles.step(step)).unwrap_or_default()
+            if step.key().kind == POD {
+                lifecycles.step(step)
+            }
         };
         Ok(Walk::new(self, ranges, (from, at)).answer(&namespace, Lifecycles::default(), visit, finish))
     }

@@ -20,6 +20,7 @@ use crate::view::selector::Selector;
 use crate::view::{Change, Heard};
 
 const CHANGES_PER_PAGE: usize = 2_000;
+const REORDERED_MAX: usize = 50_000;
 /// Longer than an Event lives, and so longer than it can be listed again.
 const ECHO_MEMORY: i64 = 4 * HOUR;
 
@@ -100,6 +101,7 @@ struct Noted {
     fact: Fact,
     previous: Option<Fact>,
     inferred: bool,
+    created: Option<i64>,
     /// Which revision of a Kubernetes Event stated it.
     notice_version: Option<u128>,
 }
@@ -116,12 +118,16 @@ impl Noted {
             fact: fact.clone(),
             previous: previous.cloned(),
             inferred,
+            created: observation.body.created,
             notice_version: observation.body.version().filter(|_| !observation.body.notice_name.is_empty()),
         }
     }
 
     fn into_api(self) -> api::Change {
-        let event = self.fact.to_event();
+        let mut event = self.fact.to_event();
+        if self.inferred && self.previous.is_none() && self.fact.is_declaration() {
+            event.at = self.created.map(Time::from_seconds);
+        }
         api::Change {
             time: Some(Time::from_nanos(self.time)),
             seq: self.seq,
@@ -153,12 +159,39 @@ impl Echoes {
     }
 }
 
+/// A dump shows everything at one moment, but its facts say when they came about.
+fn at_own_times(mut pages: Answer<api::Change>) -> Answer<api::Change> {
+    let (mut held, mut ready, mut moment) = (Vec::<api::Change>::new(), Vec::new().into_iter(), None);
+    Box::new(std::iter::from_fn(move || {
+        if ready.len() == 0 {
+            let is_last = match pages.next() {
+                Some(Ok(page)) => {
+                    held.extend(page.items);
+                    moment = Some(page.moment);
+                    false
+                }
+                Some(Err(error)) => return Some(Err(error)),
+                None if held.is_empty() => return None,
+                None => true,
+            };
+            if is_last || held.len() >= REORDERED_MAX {
+                for change in held.iter_mut().filter(|change| change.inferred) {
+                    change.time = change.event.as_ref().and_then(|it| it.at).into_iter().chain(change.time).min();
+                }
+                held.sort_by_key(|change| change.time);
+                ready = std::mem::take(&mut held).into_iter();
+            }
+        }
+        Some(Ok(Page { moment: moment.clone()?, items: ready.by_ref().take(CHANGES_PER_PAGE).collect() }))
+    }))
+}
+
 impl Reading {
     pub fn timeline(self: &Arc<Self>, request: GetTimelineRequest) -> Result<Answer<api::Change>> {
         let scope = request.scope.unwrap_or_default();
         let interest = Interest::new(self, &request.kind, scope.clone())?;
         let span = self.resolve_span(request.from, request.to)?;
-        let (reading, mut pages, mut is_empty) = (self.clone(), self.changes(interest, span)?, true);
+        let (reading, mut pages, mut is_empty) = (self.clone(), at_own_times(self.changes(interest, span)?), true);
         Ok(Box::new(std::iter::from_fn(move || match pages.next() {
             Some(page) => Some(page.inspect(|page| is_empty &= page.items.is_empty())),
             // Something that existed and did not change has an empty timeline.

@@ -22,6 +22,7 @@ pub struct Revision {
     pub seq: u64,
     pub time: i64,
     pub inferred: bool,
+    pub is_watched: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]

@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use crate::event::{Body, Observation, Role, Source, WatchType, What};
-use crate::time::{MINUTE, SECOND};
+use crate::event::{Body, ContainerState, Fact, Observation, Role, Source, WatchType, What};
+use crate::time::{MINUTE, SECOND, Time};
 
 /// Orders the revisions of all the objects that have had one name: by creation, then by version.
 pub type Rank = (Option<i64>, Option<u128>);
@@ -26,8 +26,11 @@ pub fn compare(a: &Observation, b: &Observation) -> Ordering {
     let tie = |it: &Observation| {
         (it.body.role(), rank(&it.body), it.body.watch_type() == WatchType::Deleted, it.body.inferred)
     };
-    let by_content =
-        || stage(a).cmp(&stage(b)).then_with(|| (&a.entry.body, a.entry.time).cmp(&(&b.entry.body, b.entry.time)));
+    let by_content = || {
+        (stage(a), progress(a))
+            .cmp(&(stage(b), progress(b)))
+            .then_with(|| (&a.entry.body, a.entry.time).cmp(&(&b.entry.body, b.entry.time)))
+    };
     a.time.cmp(&b.time).then_with(|| tie(a).cmp(&tie(b))).then_with(by_content)
 }
 
@@ -43,6 +46,13 @@ fn stage(observation: &Observation) -> Option<(u8, Option<u32>, i32)> {
         What::Deletion(it) => (6, None, it.state),
         _ => (5, None, 0),
     })
+}
+
+/// Patches that share an instant are taken by how far they show a pod's containers to have come.
+fn progress(observation: &Observation) -> Option<(Option<Time>, usize)> {
+    let has_begun = |fact: &Fact| matches!(&fact.fact, Some(What::Container(it)) if !matches!(it.state(), ContainerState::Waiting | ContainerState::NotReady | ContainerState::StartingUp));
+    (observation.body.role() == Role::Patch)
+        .then(|| (observation.facts().filter_map(|fact| fact.at).max(), observation.facts().filter(has_begun).count()))
 }
 
 /// Sorts one subject's records, after moving each guessed time past what was observed to come first.

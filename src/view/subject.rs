@@ -11,7 +11,7 @@ use super::life::{Cited, Gathered, Life, Revision};
 use super::order::{self, Rank};
 use super::slot::Slot;
 use crate::api::Metadata;
-use crate::event::{DeletionState, Fact, Observation, Role, WatchType, What};
+use crate::event::{DeletionState, Fact, Observation, Role, SchedulingState, Source, WatchType, What};
 use crate::time::{MINUTE, SECOND};
 
 /// How long a tombstone, or an Event about an object not yet seen, stays in the state.
@@ -29,6 +29,7 @@ pub struct SubjectState {
 struct Early {
     uid: String,
     time: i64,
+    bound: Option<Box<Cited>>,
     gathered: Gathered,
 }
 
@@ -68,14 +69,26 @@ impl SubjectState {
     /// What Events say of an object that was never seen itself.
     pub fn hearsay(&self) -> Option<Life> {
         let early = self.early.as_ref().filter(|_| self.life.is_none())?;
-        Some(Life { uid: early.uid.clone(), seen: early.time, gathered: early.gathered.clone(), ..Life::default() })
+        let stated = early.bound.as_deref().into_iter().cloned().collect();
+        Some(Life {
+            uid: early.uid.clone(),
+            seen: early.time,
+            stated,
+            gathered: early.gathered.clone(),
+            ..Life::default()
+        })
     }
 
     /// The records that would give this state again without the others.
     pub fn grounds(&self) -> impl Iterator<Item = u64> {
         let of_life = self.life.iter().flat_map(|life| life.stated.iter().chain(life.gathered.all()));
-        let cited = of_life.chain(self.early.iter().flat_map(|early| early.gathered.all()));
-        cited.map(|cited| cited.seq).chain(self.life.iter().filter_map(|life| Some(life.revision?.seq)))
+        let cited =
+            of_life.chain(self.early.iter().flat_map(|early| early.gathered.all().chain(early.bound.as_deref())));
+        cited.map(|cited| cited.seq).chain(
+            self.life
+                .iter()
+                .flat_map(|life| life.revision.map(|it| it.seq).into_iter().chain(life.patches.iter().copied())),
+        )
     }
 
     pub fn rests_on_a_guess(&self) -> bool {
@@ -136,7 +149,13 @@ impl SubjectState {
         if life.removed.is_some() {
             life.stated.retain(|cited| Slot::of(&cited.fact) == Slot::Metadata);
             life.gathered = Gathered::default();
-            life.revision = Some(Revision { seq: observation.entry.seq, time: observation.time, inferred: false });
+            life.patches.clear();
+            life.revision = Some(Revision {
+                seq: observation.entry.seq,
+                time: observation.time,
+                inferred: false,
+                is_watched: false,
+            });
         }
     }
 
@@ -183,10 +202,13 @@ impl SubjectState {
                 Some(_) if !uid.is_empty() => {}
                 _ => {
                     let known = self.early.take_if(|early| early.uid == *uid);
-                    let mut gathered = known.map(|early| early.gathered).unwrap_or_default();
+                    let (bound, mut gathered) = known.map(|early| (early.bound, early.gathered)).unwrap_or_default();
                     gathered.notice(&cited);
-                    if gathered != Gathered::default() {
-                        self.early = Some(Early { uid: uid.clone(), time, gathered });
+                    let is_binding =
+                        matches!(&cited.fact.fact, Some(What::Scheduling(it)) if it.state() == SchedulingState::Bound);
+                    let bound = bound.or(is_binding.then(|| cited.into()));
+                    if bound.is_some() || gathered != Gathered::default() {
+                        self.early = Some(Early { uid: uid.clone(), time, bound, gathered });
                     }
                 }
             }
@@ -302,12 +324,21 @@ fn revise(life: &mut Life, observation: &Observation, listener: &mut Listener) -
         }
     }
     (life.created, life.version, life.seen) = (body.created.or(life.created), body.version().or(life.version), *time);
-    life.revision = Some(Revision { seq: entry.seq, time: *time, inferred: body.inferred });
+    life.patches.clear();
+    let is_watched = !body.inferred && body.source() == Source::Watch;
+    life.revision = Some(Revision { seq: entry.seq, time: *time, inferred: body.inferred, is_watched });
     true
 }
 
 fn amend(life: &mut Life, observation: &Observation, listener: &mut Listener) {
     life.seen = observation.time;
+    if observation.body.role() == Role::Patch {
+        // A watch can show a write's result, and the next one's, before the audit log has its entry.
+        if life.revision.is_some_and(|it| it.is_watched && observation.time - it.time < SECOND) {
+            return;
+        }
+        life.patches.push(observation.entry.seq);
+    }
     for fact in observation.facts() {
         let previous = life.get(Slot::of(&fact)).map(|known| known.fact.clone());
         if life.removed.is_none() && life.amend(Cited { fact: fact.clone(), seq: observation.entry.seq }) {

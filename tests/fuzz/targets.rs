@@ -96,5 +96,15 @@ fn ask_everything(twin: &Twin) -> kubetwin::error::Result<()> {
     read(reading.conditions(GetConditionsRequest::default())?)?;
     reading.skew(GetSkewRequest::default()).map(read).unwrap_or(Ok(Vec::new()))?;
     read(reading.replay(Interest::new(&reading, "", Scope::default())?, None, None)?)?;
+    let incidents = read(reading.incidents(GetIncidentsRequest::default())?)?;
+    for (namespace, name) in incidents.iter().filter_map(|it| it.pods.first()?.split_once('/')) {
+        let scope = Some(Scope { namespace: namespace.into(), name: name.into(), ..Scope::default() });
+        reading.why(WhyRequest { scope, ..WhyRequest::default() }).ok();
+    }
+    read(reading.report(GetReportRequest::default())?)?;
+    read(reading.startup(GetStartupRequest::default())?)?;
+    read(reading.lifecycle(GetLifecycleRequest::default())?)?;
+    reading.diff(GetDiffRequest::default()).map(read).unwrap_or(Ok(Vec::new()))?;
+    reading.fit(GetFitRequest::default()).map(read).unwrap_or(Ok(Vec::new()))?;
     read(reading.export(ExportRequest::default())?).map(drop)
 }

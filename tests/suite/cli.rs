@@ -169,7 +169,7 @@ fn the_demo_runs_twice_and_its_suggestions_work() {
     let workspace = Workspace::new();
     let tour = workspace.ok("demo");
     assert_eq!(workspace.ok("demo"), tour);
-    assert!(tour.contains("skew 3 over topology.kubernetes.io/zone"));
+    assert!(tour.contains("With nodeTaintsPolicy"));
     assert!(!workspace.path("store").exists(), "the demo stays out of the user's own store");
     let store = tour.split('\'').nth_back(1).unwrap();
     for command in tour.lines().filter_map(|line| line.strip_prefix("kubetwin ")) {

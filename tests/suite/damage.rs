@@ -234,8 +234,6 @@ fn a_store_of_every_format_opens_whole() {
             for question in
                 ["conditions -A --at 13:21:02", "skew -A", "get all -A -o wide", "conditions typed -n shop -o json"]
             {
-                let unnumbered =
-                    |text: String| regex::Regex::new(r#""\d+",?|\s"#).unwrap().replace_all(&text, "").into_owned();
                 assert_eq!(unnumbered(workspace.ok(question)), unnumbered(fresh.ok(question)), "{question}");
             }
             assert_eq!(workspace.serve().stop(), Some(0));
@@ -264,4 +262,8 @@ fn keep_a_store_of_this_format() {
     ["key", "lock", "catalog.lock", "catalog.seal"]
         .iter()
         .for_each(|file| fs::remove_file(kept.join("store").join(file)).unwrap());
+}
+
+fn unnumbered(text: String) -> String {
+    regex::Regex::new(r#""\d+",?|\s"#).unwrap().replace_all(&text, "").into_owned()
 }

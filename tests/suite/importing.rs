@@ -68,7 +68,7 @@ fn a_list_reads_the_same_however_it_was_saved() {
 fn a_list_stands_at_its_newest_timestamp_and_implies_no_deletion() {
     let doomed = with(
         pod("doomed"),
-        json!({"metadata": {"deletionTimestamp": time(900)}, "status": {"conditions": [condition("Ready", "True", 70)]}}),
+        json!({"metadata": {"deletionTimestamp": time(900), "deletionGracePeriodSeconds": 840}, "status": {"conditions": [condition("Ready", "True", 70)]}}),
     );
     let workspace = Workspace::new();
     workspace.import("watch", lines(&[seen(10, "ADDED", &pod("watched"))]));

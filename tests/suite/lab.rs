@@ -205,3 +205,52 @@ fn grpcurl_appends_and_reads_the_past_by_reflection_alone() {
     assert_eq!([1, 4].map(|at| &conditions["pods"][0]["conditions"][at]["derived"]), ["True", "False"]);
     assert_eq!(skew["groups"][0]["skew"], 1);
 }
+
+#[test]
+#[ignore = "needs the lab: run tests/lab/test"]
+fn what_if_predicts_what_the_real_scheduler_then_does() {
+    let workspace = Workspace::new();
+    let recorder = record(&workspace, "");
+    let ask = |question: &str| workspace.json(&format!("{question} -n whatif"));
+    let scale = "kubectl -n whatif scale deployment --all --replicas=9";
+    let changes = [
+        ("--taint c1 repair=true:NoExecute", "kubectl taint node c1 repair=true:NoExecute".to_owned()),
+        ("--drain c1", "kubectl drain c1 --pod-selector=trial=whatif".to_owned()),
+        (
+            "--taint c1 repair=true:NoSchedule --scale ignore=9 --scale honor=9",
+            format!("kubectl taint node c1 repair=true:NoSchedule && {scale}"),
+        ),
+    ];
+    sh("kubectl create namespace whatif");
+    for (imagined, real) in changes {
+        for (name, policy) in [("ignore", "Ignore"), ("honor", "Honor")] {
+            let (labels, selector) = (json!({"app": name, "trial": "whatif"}), json!({"matchLabels": {"app": name}}));
+            let spread = crate::skew::constraint(json!({"labelSelector": selector, "nodeTaintsPolicy": policy}));
+            let containers = json!([{"name": "app", "image": "lab.test/app:1"}]);
+            let spec = json!({"terminationGracePeriodSeconds": 1, "topologySpreadConstraints": [spread], "containers": containers});
+            apply(
+                json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "namespace": "whatif"},
+                "spec": {"replicas": 3, "selector": selector, "template": {"metadata": {"labels": labels}, "spec": spec}}}),
+            );
+        }
+        sh("kubectl -n whatif wait deployment --all --for=jsonpath={.status.readyReplicas}=3 --timeout=120s");
+        quiet_moment(&recorder);
+        let predicted: BTreeSet<_> = items(&ask(&format!("whatif {imagined}"))["workloads"])
+            .iter()
+            .filter(|it| it["workload"]["namespace"] == "whatif")
+            .map(|it| json!([it["workload"]["name"], it["pending"], it["skew"][0]["after"]]).to_string())
+            .collect();
+        assert_eq!(predicted.len(), 2);
+
+        sh(&format!("{real} && sleep 4"));
+        quiet_moment(&recorder);
+        let happened: BTreeSet<_> = items(&ask("skew")["groups"])
+            .iter()
+            .map(|it| json!([it["workload"], it["pending"], it["skew"]]).to_string())
+            .collect();
+        assert_eq!(predicted, happened, "{imagined}");
+        sh(
+            "kubectl -n whatif delete deployment --all --cascade=foreground; kubectl uncordon c1; kubectl taint node c1 repair- || true",
+        );
+    }
+}

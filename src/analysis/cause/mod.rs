@@ -17,7 +17,7 @@ use crate::view::{Cited, Complaint};
 /// How long a reported failure must last to be an incident.
 const FAULT: i64 = 5 * SECOND;
 /// How long a stage of a normal start-up may take before it is one.
-const WAIT: i64 = 5 * MINUTE;
+pub const WAIT: i64 = 5 * MINUTE;
 /// For what is never an incident.
 const FOREVER: i64 = i64::MAX / 4;
 

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use crate::analysis::cause::{Cause, Trouble, departure, diagnose, diagnose_node};
+use crate::analysis::cause::{Cause, Trouble, WAIT, departure, diagnose, diagnose_node};
 use crate::event::key::Key;
 use crate::event::kinds;
 use crate::time::{MINUTE, SECOND, Time};
@@ -125,7 +125,16 @@ impl Episodes {
     fn turn(&mut self, key: &Bytes, life: Option<&Life>, trouble: Option<Trouble>, now: i64) {
         let trouble = trouble.filter(|it| it.until.is_none_or(|until| until.as_nanos() >= now));
         let mut last_end = i64::MIN;
-        if let Some(mut episode) = self.open.remove(key) {
+        // A wait that had no explanation is part of the fault that turns out to reach back over it.
+        let is_explained = |episode: &Episode| {
+            let reaches_back = |it: &Trouble| {
+                it.cause != Cause::Unknown && it.since.is_some_and(|since| since.as_nanos() <= episode.start + WAIT)
+            };
+            episode.trouble.cause == Cause::Unknown
+                && life.is_some_and(|it| it.uid == episode.uid)
+                && trouble.as_ref().is_some_and(reaches_back)
+        };
+        if let Some(mut episode) = self.open.remove(key).filter(|episode| !is_explained(episode)) {
             let is_same = life.is_some_and(|life| life.uid == episode.uid);
             let has_expired = episode.trouble.until.is_some_and(|until| until.as_nanos() < now);
             if let Some(trouble) =

@@ -135,7 +135,8 @@ impl Incidents {
 
     fn describe(&self, bundle: &[&Episode], now: i64, is_wanted: impl Fn(Key) -> bool) -> Option<Incident> {
         let (first, of_node) = (bundle[0], bundle.iter().find(|it| it.key().kind == kinds::NODE));
-        let lead = of_node.or(bundle.iter().find(|it| it.has_lasted(now))).unwrap_or(&first);
+        let lasting = bundle.iter().filter(|it| it.has_lasted(now));
+        let lead = of_node.or(lasting.min_by_key(|it| it.trouble.cause == Cause::ContainerRuntime)).unwrap_or(&first);
         let cause = lead.trouble.cause;
         let pods: BTreeSet<_> = bundle.iter().map(|it| it.key()).filter(|key| key.kind == kinds::POD).collect();
         let workloads = bundle.iter().filter(|it| it.key().kind != kinds::NODE).filter_map(|it| {
@@ -164,24 +165,7 @@ impl Incidents {
             workloads.iter().map(|key| self.ledger.impact(*key, (first.start, end.unwrap_or(now)))).collect();
         let is_critical = of_node.is_some() || impacts.iter().any(|it| it.ready == Some(0) && it.desired > 0);
         let is_minor = matches!(cause, Cause::Finalizer | Cause::LifecycleHook | Cause::Preempted);
-        let summary = match (of_node, &Vec::from_iter(&pods)[..]) {
-            (Some(_), []) => format!("Node {node} {}.", lead.trouble.says),
-            (Some(_), _) => format!("Node {node} {}. That affects {}.", lead.trouble.says, count(pods.len(), "pod")),
-            (None, [] | [_]) => format!("{} {}.", lead.key(), lead.trouble.says),
-            (None, _) => {
-                let place = if cause.is_of_node() {
-                    format!("on node {node}")
-                } else {
-                    format!("of {}", listed(&workloads, 2))
-                };
-                format!(
-                    "Each of {} {} {}.",
-                    count(pods.len(), "pod"),
-                    if workloads.is_empty() && !cause.is_of_node() { "alike" } else { &place },
-                    lead.trouble.says
-                )
-            }
-        };
+        let summary = summary(bundle, lead, &pods, &workloads);
         let mut evidence = lead.trouble.citations();
         evidence.truncate(EVIDENCE_MAX);
         let suspects =
@@ -213,6 +197,25 @@ impl Incidents {
     }
 }
 
+fn summary(bundle: &[&Episode], lead: &Episode, pods: &BTreeSet<Key>, workloads: &BTreeSet<Key>) -> String {
+    let (cause, says) = (lead.trouble.cause, &lead.trouble.says);
+    let is_alike = |it: &&&Episode| it.trouble.cause == cause && it.key().kind == lead.key().kind;
+    let alike = bundle.iter().filter(is_alike).map(|it| it.key()).collect::<BTreeSet<_>>().len();
+    let subject = match alike {
+        1 => lead.key().to_string(),
+        _ if cause.is_of_node() && !lead.node.is_empty() => format!("Each of {alike} pods on node {}", lead.node),
+        _ if workloads.is_empty() => format!("Each of {alike} pods"),
+        _ => format!("Each of {alike} pods of {}", listed(workloads, 2)),
+    };
+    match (lead.key().kind, pods.len()) {
+        (kinds::POD, all) if all > alike => {
+            format!("{subject} {says}. The same fault affects {}.", count(all - alike, "other pod"))
+        }
+        (kinds::NODE, all @ 1..) => format!("{subject} {says}. That affects {}.", count(all, "pod")),
+        _ => format!("{subject} {says}."),
+    }
+}
+
 /// What episodes must share to be one incident.
 fn place(episode: &Episode) -> (Cause, String) {
     let (cause, key) = (episode.trouble.cause, episode.key());
@@ -223,7 +226,8 @@ fn place(episode: &Episode) -> (Cause, String) {
             format!("{}/{}", key.namespace, workload.as_ref().map_or(key.name, |workload| &workload.name))
         }
     };
-    (cause, place)
+    // A runtime that hangs fails sandboxes and containers alike.
+    (if cause == Cause::ContainerRuntime { Cause::SandboxRuntime } else { cause }, place)
 }
 
 fn id(place: &str, start: i64) -> String {

@@ -109,7 +109,7 @@ impl Scheduler {
                 let (heading, own) = (&it.group.heading, u32::from(it.counts_itself));
                 let domain = self.nodes.list[node].labels().get(&heading.topology_key)?;
                 format!(
-                    "{domain}: {} pods + {own} - minimum {} > maxSkew {}",
+                    "{domain}: count {} + {own} - minimum {} > maxSkew {}",
                     it.count(node)?,
                     it.minimum,
                     heading.max_skew

@@ -51,8 +51,10 @@ pub struct Scheduler {
     /// For each node: the unbound pods that are expected on it, by class and name.
     nominated: HashMap<usize, Vec<(usize, String)>>,
     /// What the filters that read only the node say, for each way of selecting and tolerating.
-    fixed_refusals: Mutex<HashMap<Vec<u8>, Arc<[Option<Refusal>]>>>,
+    fixed_refusals: Mutex<HashMap<Vec<u8>, RefusalsByNode>>,
 }
+
+type RefusalsByNode = Arc<[Option<Refusal>]>;
 
 /// Pods that differ only in where they run, as replicas do.
 struct Class {

@@ -176,10 +176,9 @@ fn company(key: Key, life: &Life, trouble: &Trouble, cluster: &Cluster, now: i64
         "elsewhere".into(),
     ]
     .map(|relation| Company { relation, ..Company::default() });
-    for (other, pod) in cluster
-        .all(kinds::POD, "")
-        .filter(|(other, pod)| *other != key && (!is_ready(pod) || trouble.cause == Cause::NodeNotReady))
-    {
+    for (other, pod) in cluster.all(kinds::POD, "").filter(|(other, pod)| {
+        *other != key && (!is_ready(pod) || matches!(trouble.cause, Cause::NodeNotReady | Cause::SandboxRecreated))
+    }) {
         let Some(theirs) = diagnose(other.namespace, pod, cluster)
             .filter(|it| it.cause == trouble.cause && it.cause != Cause::Unknown && it.holds_at(now))
         else {

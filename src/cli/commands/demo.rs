@@ -35,7 +35,7 @@ pub async fn run(options: &Options) -> Result<Outcome> {
     // A server that holds the demo's store has the recording already.
     if options.store.is_some() || !Twin::is_held(&store) {
         let twin = super::serve::take_store(&store, Default::default())?;
-        twin.import(zstd::Decoder::new(RECORDING)?, None)?;
+        twin.import(RECORDING, None)?;
         twin.maintain()?;
     }
     say("This is six minutes of a real five-node cluster, recorded while faults were injected.")?;

@@ -20,10 +20,10 @@ pub async fn run(session: &mut Session) -> Result<()> {
     let (mut out, mut standing) = (output::stdout(), Standing::default());
     while let Some(page) = pages.message().await? {
         standing.add(page.moment);
-        for Record { time, subject, r#type, inferred, events, json, .. } in page.records {
+        for Record { time, subject, r#type, inferred, events, json, remark, .. } in page.records {
             if json.is_empty() {
                 out.write_all(
-                    output::json_line(&NewRecord { time, subject, events, ..NewRecord::default() })?.as_bytes(),
+                    output::json_line(&NewRecord { time, subject, events, remark, ..NewRecord::default() })?.as_bytes(),
                 )?;
             } else {
                 let (time, inferred) = (time.unwrap_or_default(), if inferred { r#""inferred":true,"# } else { "" });

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::mpsc;
 
+use super::folder::Folder;
+use super::node_agent;
 use crate::api::{ImportRequest, ImportResponse};
 use crate::cli::Outcome;
 use crate::cli::args::Options;
@@ -48,6 +50,9 @@ pub async fn run(paths: &[PathBuf], options: &Options) -> Result<Outcome> {
         let file = open(path)?;
         let imported = match &mut target {
             Target::Local(twin) => twin.import(file, listed_at),
+            Target::Remote(client) if path == "-" && node_agent::is_on_standard_input()? => {
+                node_agent::run(client, listed_at).await
+            }
             Target::Remote(client) => upload(client, file, listed_at).await,
         };
         match imported.map_err(|error| error.about(name(path))) {
@@ -81,7 +86,7 @@ pub fn into_memory(paths: &[PathBuf]) -> Result<(Twin, Outcome)> {
             summary
                 .skipped
                 .iter()
-                .for_each(|(reason, count)| note(&format!("{}: skipped {count} {reason}", summary.name)));
+                .for_each(|(reason, count)| note(&format!("{}: skipped {reason}: {count}", summary.name)));
         }
         worst = worst.max(outcome(&summary));
     }
@@ -110,10 +115,10 @@ fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
         (Box::new(io::stdin()), None)
     } else {
         let metadata = std::fs::metadata(path).map_err(named)?;
-        if metadata.is_dir() {
-            return Err(Error::invalid("it is a folder").about(name(path)).advise("name the files in it"));
+        match metadata.is_dir() {
+            true => (Box::new(Folder::open(path.into()).map_err(named)?), None),
+            false => (Box::new(Unopened(path.into(), None)), metadata.is_file().then_some(metadata.len())),
         }
-        (Box::new(Unopened(path.into(), None)), metadata.is_file().then_some(metadata.len()))
     };
     let template = if size.is_some() {
         "{msg} {wide_bar} {binary_bytes}/{binary_total_bytes}, {eta} left"
@@ -172,10 +177,10 @@ fn outcome(summary: &ImportResponse) -> Outcome {
 }
 
 fn report_problems(summary: &ImportResponse) {
-    summary
-        .problems
-        .iter()
-        .for_each(|problem| note(&format!("{}:{}: {}", summary.name, problem.line, problem.message)));
+    for problem in &summary.problems {
+        let slash = if problem.file.is_empty() || summary.name.ends_with('/') { "" } else { "/" };
+        note(&format!("{}{slash}{}:{}: {}", summary.name, problem.file, problem.line, problem.message));
+    }
     if let unlisted @ 1.. = summary.rejected.saturating_sub(summary.problems.len() as u64) {
         note(&format!("{}: and {unlisted} more bad records", summary.name));
     }
@@ -190,7 +195,7 @@ fn describe(summary: &ImportResponse) -> Result<()> {
     say(&format!("{}: {}, {} new{when}", summary.name, count(summary.records, "record"), summary.added))?;
     let kinds: Vec<_> = summary.kinds.iter().map(|(kind, records)| format!("{kind} {records}")).collect();
     (!kinds.is_empty()).then(|| say(&format!("  {}", kinds.join(", ")))).transpose()?;
-    summary.skipped.iter().try_for_each(|(reason, count)| say(&format!("  skipped {count} {reason}")))?;
+    summary.skipped.iter().try_for_each(|(reason, count)| say(&format!("  skipped {reason}: {count}")))?;
     (summary.rejected > 0)
         .then(|| say(&format!("  rejected {}", count(summary.rejected, "bad record"))))
         .transpose()

@@ -2,7 +2,7 @@
 
 use super::report_none;
 use crate::analysis::words::duration;
-use crate::api::{Domain, GetSkewRequest, SkewGroup, SkewHistory};
+use crate::api::{Domain, GetSkewRequest, SkewGroup, SkewHistory, SkewStretch};
 use crate::cli::args::{Options, kind_and_name};
 use crate::cli::connect::Session;
 use crate::cli::output::{Document, Standing, Syntax, clock, count};
@@ -177,6 +177,10 @@ fn recount(group: &SkewGroup, history: &SkewHistory, now: Time) -> Result<()> {
             began.detail,
             began.seq
         ))?;
+    }
+    let is_rollout = |it: &SkewStretch| it.began.as_ref().is_some_and(|began| began.trigger == "rollout");
+    if history.stretches.iter().any(is_rollout) && !group.selector.contains("-hash") {
+        say("  Old and new pods were counted together. `matchLabelKeys: [pod-template-hash]` spreads each revision.")?;
     }
     match &history.illegal_placements[..] {
         [] if history.placements == 0 || group.when_unsatisfiable != "DoNotSchedule" => Ok(()),

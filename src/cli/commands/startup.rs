@@ -79,7 +79,7 @@ fn waterfalls(pods: &[PodStartup], options: &Options) -> Result<()> {
             pod.user_error.then(|| "user error".into()),
             pod.uncertain.then(|| "first seen after a restart".into()),
             (!pod.waiting_in.is_empty()).then(|| format!("still in {}", pod.waiting_in)),
-            (pod.waiting_in.is_empty() && pod.ready_seconds.is_none()).then(|| "never ready".into()),
+            (pod.waiting_in.is_empty() && pod.ready_seconds.is_none()).then(|| "not seen ready".into()),
             (!pod.recreation_seconds.is_empty()).then(|| count(pod.recreation_seconds.len(), "re-creation")),
         ];
         let rest = [bar.collect(), notes.into_iter().flatten().collect::<Vec<String>>().join(", ")];

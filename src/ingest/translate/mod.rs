@@ -14,6 +14,7 @@ use std::cell::RefCell;
 use bytes::Bytes;
 pub use draft::draft_pod;
 use kubetwin_storage::Record;
+pub(super) use notice::sandbox_failure;
 
 use super::Redactor;
 use crate::api::{Condition, Event, Metadata, Phase, Storage, Subject};
@@ -36,6 +37,8 @@ pub struct Sighting<'a> {
     pub time: Time,
     pub inferred: bool,
     pub rewinds: bool,
+    /// The object is only a patch to the one that it names.
+    pub is_patch: bool,
     pub source: Source,
     pub watch_type: WatchType,
     pub actor: &'a str,
@@ -52,6 +55,7 @@ impl Sighting<'_> {
             time,
             inferred: false,
             rewinds: false,
+            is_patch: false,
             source,
             watch_type,
             actor: "",
@@ -78,7 +82,7 @@ pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Resul
     let metadata = object.get("metadata");
     let own_key = Key::new(&kind, metadata.get("namespace").str(), metadata.get("name").str()).check()?;
 
-    let mut body = Body::new(Role::Revision, sighting.source);
+    let mut body = Body::new(if sighting.is_patch { Role::Patch } else { Role::Revision }, sighting.source);
     body.set_watch_type(sighting.watch_type);
     body.set_version(metadata.get("resourceVersion").str());
     (body.inferred, body.actor, body.user_agent) =
@@ -90,7 +94,11 @@ pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Resul
     } else {
         body.uid = metadata.get("uid").string();
         body.created = metadata.get("creationTimestamp").time().map(|time| time.seconds);
-        events.of_revision(object, &kind, sighting.watch_type);
+        if sighting.is_patch {
+            events.of_patch(object, &kind)
+        } else {
+            events.of_revision(object, &kind, sighting.watch_type)
+        }
         own_key.encode()
     };
     check_counts(&events.list)?;
@@ -136,7 +144,7 @@ pub(super) fn check_counts(events: &[Event]) -> Result<(), String> {
 
 /// The same Kubernetes Event again, at its own time and without its evidence. In a list, that is
 /// the only history there is.
-pub(super) fn echo_at_own_time(record: &Record) -> Option<Record> {
+pub fn echo_at_own_time(record: &Record) -> Option<Record> {
     let Observation { entry, mut body, .. } =
         Observation::decode(record.entry.clone()).filter(|it| it.notice().is_some())?;
     let event = Observation { entry: entry.clone(), body: body.clone(), time: 0 }.facts().next()?.to_event();
@@ -195,21 +203,38 @@ impl Events<'_> {
             _ if kinds::WORKLOADS.contains(&kind) => workload::translate(metadata, spec, status, self),
             _ => {}
         }
+        self.of_any_kind(metadata, status);
+        if watch_type == WatchType::Deleted {
+            self.state(What::deletion(DeletionState::Removed, 0), None);
+        }
+    }
+
+    /// Only what the patch states in full.
+    fn of_patch(&mut self, patch: Json, kind: &str) {
+        let (metadata, spec, status) = (patch.get("metadata"), patch.get("spec"), patch.get("status"));
+        match (kind, spec.get("replicas").int()) {
+            (kinds::POD, _) => pod::translate_patch(metadata, spec, status, self),
+            (kinds::NODE, _) => node::network(status, self),
+            (_, Some(replicas)) => {
+                self.list.push(Event { reason: "Scaled".into(), message: format!("to {replicas}"), ..Event::default() })
+            }
+            _ => {}
+        }
+        self.of_any_kind(metadata, status);
+    }
+
+    fn of_any_kind(&mut self, metadata: Json, status: Json) {
         if let Some(phase) = status.get("phase").as_str() {
             self.explain(What::Phase(Phase { name: phase.into() }), None, status);
         }
-        for condition in status.get("conditions").items() {
+        for condition in status.get("conditions").items().filter(|it| it.get("status").present().is_some()) {
             let reported =
                 Condition { r#type: condition.get("type").string(), status: condition.get("status").string() };
             self.explain(What::Condition(reported), condition.get("lastTransitionTime").time(), condition);
         }
-        if let Some(deadline) = metadata.get("deletionTimestamp").time() {
+        if let Some(requested) = deletion_requested(metadata) {
             let grace = metadata.get("deletionGracePeriodSeconds").count();
-            let requested = Time::from_seconds(deadline.seconds - i64::from(grace));
             self.state(What::deletion(DeletionState::Requested, grace), Some(requested));
-        }
-        if watch_type == WatchType::Deleted {
-            self.state(What::deletion(DeletionState::Removed, 0), None);
         }
     }
 }
@@ -230,4 +255,10 @@ fn metadata_of(metadata: Json) -> Metadata {
 
 fn condition_of<'a>(status: Json<'a>, wanted: &str) -> Json<'a> {
     status.get("conditions").items().find(|condition| condition.get("type").str() == wanted).unwrap_or(Json::ABSENT)
+}
+
+/// A `deletionTimestamp` is the deadline, which lies the grace period after the request.
+pub(super) fn deletion_requested(metadata: Json) -> Option<Time> {
+    let deadline = metadata.get("deletionTimestamp").time()?;
+    Some(Time::from_seconds(deadline.seconds - i64::from(metadata.get("deletionGracePeriodSeconds").count())))
 }

@@ -22,7 +22,10 @@ pub(super) fn translate(spec: Json, status: Json, events: &mut Events) {
         pod_cidrs: spec.get("podCIDRs").strings(),
     };
     events.state(What::Node(declared.into()), None);
+    network(status, events);
+}
 
+pub(super) fn network(status: Json, events: &mut Events) {
     let (ready, unavailable) = (condition_of(status, "Ready"), condition_of(status, "NetworkUnavailable"));
     let broken = match () {
         _ if ready.get("message").str().contains("NetworkReady=false") => Some(ready),

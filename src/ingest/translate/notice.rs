@@ -53,19 +53,21 @@ pub(super) fn translate(object: Json, own: Key, body: &mut Body, events: &mut Ev
     Ok(key.encode())
 }
 
+pub fn sandbox_failure(message: &str) -> What {
+    let signs = ["setup network", "set up network", "pod network sandbox", "NetworkPlugin cni"];
+    match signs.iter().any(|sign| message.contains(sign)) {
+        true => What::network(NetworkState::SetupFailed, Vec::new()),
+        false => What::sandbox(SandboxState::Failed),
+    }
+}
+
 fn about_pod(reason: &str, text: &str, field_path: &str) -> Option<What> {
     let mentions = |parts: &[&str]| parts.iter().any(|part| text.contains(part));
     let network = |state| What::network(state, Vec::new());
     let node_after = |words: &str| text.rsplit_once(words).map_or("", |(_, node)| node.trim());
     Some(match reason {
-        "FailedCreatePodSandBox"
-            if mentions(&["setup network", "set up network", "pod network sandbox", "NetworkPlugin cni"]) =>
-        {
-            network(NetworkState::SetupFailed)
-        }
-        "FailedCreatePodSandBox" | "FailedCreatePodContainer" | "FailedPrepareDynamicResources" => {
-            What::sandbox(SandboxState::Failed)
-        }
+        "FailedCreatePodSandBox" => sandbox_failure(text),
+        "FailedCreatePodContainer" | "FailedPrepareDynamicResources" => What::sandbox(SandboxState::Failed),
         "SandboxChanged" => What::sandbox(SandboxState::Lost),
         "FailedMount" | "FailedAttachVolume" | "FailedMapVolume" => What::sandbox(SandboxState::VolumeFailed),
         "NetworkNotReady" => network(NetworkState::NodeNotReady),

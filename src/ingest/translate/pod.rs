@@ -29,13 +29,29 @@ pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut E
         || metadata.get("deletionTimestamp").present().is_some()
         || !restarts && all_exited(status.get("containerStatuses"));
     sandbox_and_network(status, host_network, is_ending, events);
+    containers(status, |status| sidecars.iter().any(|name| name == status.get("name").str()), events);
+}
+
+/// A patch has no spec to tell a sidecar by, but no other init container is ready while it runs.
+pub(super) fn translate_patch(metadata: Json, spec: Json, status: Json, events: &mut Events) {
+    scheduling(spec, status, events);
+    let is_ending = matches!(status.get("phase").str(), "Succeeded" | "Failed")
+        || metadata.get("deletionTimestamp").present().is_some()
+        || all_exited(status.get("containerStatuses"));
+    let host_network = status.get("hostIP").as_str().is_some_and(|it| it == status.get("podIP").str());
+    sandbox_and_network(status, host_network, is_ending, events);
+    let is_sidecar = |it: Json| it.get("ready").is_true() && it.at(&["state", "running"]).is_object();
+    containers(status, is_sidecar, events);
+}
+
+fn containers(status: Json, is_sidecar: impl Fn(Json) -> bool, events: &mut Events) {
     for (field, kind) in [
         ("initContainerStatuses", ContainerKind::Init),
         ("containerStatuses", ContainerKind::Regular),
         ("ephemeralContainerStatuses", ContainerKind::Ephemeral),
     ] {
         for status in status.get(field).items() {
-            let is_sidecar = sidecars.iter().any(|name| name == status.get("name").str());
+            let is_sidecar = kind == ContainerKind::Init && is_sidecar(status);
             container(status, if is_sidecar { ContainerKind::Sidecar } else { kind }, events);
         }
     }

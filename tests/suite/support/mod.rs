@@ -2,6 +2,7 @@ pub mod binary;
 pub mod mock_cluster;
 pub mod objects;
 pub mod simulated_disk;
+pub mod story;
 pub mod twin;
 pub mod world;
 

@@ -3,7 +3,7 @@
 use kubetwin::api::*;
 use kubetwin::error::Result;
 use kubetwin::event::{Source, WatchType};
-use kubetwin::ingest::{Sighting, record_from_client, record_of};
+use kubetwin::ingest::{Sighting, echo_at_own_time, record_from_client, record_of};
 use kubetwin::json;
 use kubetwin::twin::{Answer, Interest, Twin};
 use serde_json::Value;
@@ -53,5 +53,10 @@ pub fn records(twin: &Twin, documents: &[Value]) -> Vec<kubetwin_storage::Record
             .unwrap()
             .0
     };
-    documents.iter().map(record).collect()
+    let with_echo = |document: &Value| {
+        let record = record(document);
+        let echo = echo_at_own_time(&record).filter(|_| document["inferred"] == true);
+        [record].into_iter().chain(echo)
+    };
+    documents.iter().flat_map(with_echo).collect()
 }

@@ -1,5 +1,8 @@
-//! Finds the objects in an entry of the API server's audit log. Only responses are read: a request
-//! body is what someone asked for, not what was stored.
+//! Finds the changes in an entry of the API server's audit log. A response is what was stored, so a
+//! request is read only where there is nothing else.
+
+mod changes;
+pub(super) mod managed;
 
 use super::Sighting;
 use super::document::Harvest;
@@ -16,6 +19,9 @@ pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
     let kind = response.get("kind").str();
     let skipped = match () {
         _ if entry.get("stage").str() != "ResponseComplete" => "audit entries for unfinished requests",
+        _ if entry.get("level").str() == "Metadata" => {
+            "audit entries at level Metadata, which hold no objects (they need level RequestResponse)"
+        }
         _ if !matches!(verb, "create" | "update" | "patch" | "delete" | "deletecollection") => {
             "audit entries for reads"
         }
@@ -23,13 +29,6 @@ pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
             "audit entries for failed requests"
         }
         _ if is_dry_run(entry) => "audit entries for dry runs",
-        _ if !response.is_object() => "audit entries with no response body (they need level RequestResponse)",
-        _ if !matches!(subresource, "" | "status" | "ephemeralcontainers" | "resize" | "finalize") => {
-            "audit entries for bindings, evictions, scaling and other subresources"
-        }
-        _ if kind != "Status" && verb != "deletecollection" && response.at(&["metadata", "uid"]).as_str().is_none() => {
-            "audit entries that store no object"
-        }
         _ => "",
     };
     if !skipped.is_empty() {
@@ -38,7 +37,7 @@ pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
     }
 
     let time = entry.get("stageTimestamp").time().ok_or("the audit entry has no stageTimestamp")?;
-    let user = entry.get("impersonatedUser").or(entry.get("user"));
+    let user = Some(entry.get("impersonatedUser")).filter(|it| it.is_object()).unwrap_or(entry.get("user"));
     let sighting = Sighting {
         actor: user.get("username").str(),
         // The rest names a platform and a commit.
@@ -46,6 +45,17 @@ pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
         subresource,
         ..Sighting::new(time, Source::Audit, WatchType::Modified)
     };
+    let is_whole = matches!(subresource, "" | "status" | "ephemeralcontainers" | "resize" | "finalize")
+        && (response.at(&["metadata", "uid"]).as_str().is_some() || verb.starts_with("delete") && response.is_object());
+    if !is_whole {
+        return match changes::patch_of(entry, time) {
+            Ok(patch) => harvest.patch(entry, patch, sighting),
+            Err(reason) => {
+                harvest.skip(reason);
+                Ok(())
+            }
+        };
+    }
     let seen = |object: Json| Sighting { watch_type: outcome(verb, object), ..sighting };
     match verb {
         "delete" if kind == "Status" => {

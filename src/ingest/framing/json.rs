@@ -4,37 +4,16 @@
 //! document costs only itself: reading resumes at the next line that starts with `{`.
 
 use std::io::{self, Read};
-use std::ops::Range;
 
 use memchr::{memchr, memchr_iter, memchr3, memmem};
 
+use super::{
+    CHUNK_BYTES, Chunk, DOCUMENT_BYTES_MAX, POD_LOG_ENDS, POD_LOG_STARTS, Piece, PieceKind, Syntax, too_large,
+};
 use crate::json::{DEPTH_MAX, too_deep};
 
-/// An audit entry holds an object twice, and kubectl's indentation can triple one.
-pub(super) const DOCUMENT_BYTES_MAX: usize = 32 << 20;
-const CHUNK_BYTES: usize = 2 << 20;
 /// A longer line is scanned like an indented document, in case it is a whole list.
 const LINE_BYTES_MAX: usize = 256 << 10;
-
-pub(super) struct Chunk {
-    pub bytes: Vec<u8>,
-    /// In order, and not overlapping.
-    pub pieces: Vec<Piece>,
-}
-
-pub(super) struct Piece {
-    pub range: Range<usize>,
-    pub line: u64,
-    pub kind: PieceKind,
-}
-
-pub(super) enum PieceKind {
-    Document,
-    Item,
-    /// The items before this piece belonged together. It holds the rest of their list.
-    ListEnd(Vec<u8>),
-    Broken(String),
-}
 
 pub(super) struct Framer<R> {
     reader: R,
@@ -56,6 +35,7 @@ enum Mode {
     ListTail,
     /// Passing over something broken.
     Skipping,
+    PodLog,
 }
 
 enum Scanned {
@@ -89,7 +69,7 @@ impl<R: Read> Framer<R> {
             at += len;
         }
         self.rest = bytes[at..].to_vec();
-        Ok(Some(Chunk { bytes, pieces }))
+        Ok(Some(Chunk { syntax: Syntax::Json, bytes, pieces }))
     }
 
     /// How many bytes to move on by, and what they were. `None` if more must be read first.
@@ -98,9 +78,12 @@ impl<R: Read> Framer<R> {
         let filler = text.iter().take_while(is_filler).count();
         match (self.mode, text.first()) {
             (Mode::Skipping, _) => self.skip(text),
+            (Mode::PodLog, _) => self.skip_pod_log(text),
             (Mode::Top, None) => None,
             _ if filler > 0 => Some((filler, None)),
             (Mode::Top, Some(b'[')) => self.enter(Mode::Items, 1, None),
+            (Mode::Top, Some(b'=')) if text.len() < POD_LOG_STARTS.len() && !self.ended => None,
+            (Mode::Top, _) if text.starts_with(POD_LOG_STARTS) => self.enter(Mode::PodLog, 1, None),
             // Where files were joined, a byte-order mark starts a line.
             (Mode::Top, _) if text.starts_with("\u{feff}".as_bytes()) => Some((3, None)),
             (Mode::Top, Some(b'{')) => match single_line(text) {
@@ -118,7 +101,6 @@ impl<R: Read> Framer<R> {
     }
 
     fn value(&mut self, text: &[u8], scanned: Scanned) -> Option<(usize, Option<PieceKind>)> {
-        let too_large = || format!("over the limit of {} MiB for one document", DOCUMENT_BYTES_MAX >> 20);
         match scanned {
             Scanned::Whole(len) if len > DOCUMENT_BYTES_MAX => self.broken(&too_large()),
             Scanned::Whole(len) if self.mode == Mode::ListTail => self.end_list(len, &text[..len]),
@@ -152,6 +134,14 @@ impl<R: Read> Framer<R> {
         self.enter(Mode::Skipping, 0, Some(PieceKind::Broken(problem.into())))
     }
 
+    fn skip_pod_log(&mut self, text: &[u8]) -> Option<(usize, Option<PieceKind>)> {
+        match memmem::find(text, POD_LOG_ENDS) {
+            Some(0) => self.enter(Mode::Top, memchr(b'\n', text)?, None),
+            Some(at) => Some((at, None)),
+            None => (text.len() > POD_LOG_ENDS.len()).then(|| (text.len() - POD_LOG_ENDS.len(), None)),
+        }
+    }
+
     fn skip(&mut self, text: &[u8]) -> Option<(usize, Option<PieceKind>)> {
         match memmem::find(text, b"\n{") {
             Some(at) => self.enter(Mode::Top, at + 1, None),
@@ -167,6 +157,18 @@ fn single_line(text: &[u8]) -> Option<usize> {
     let starts_like = |prefix: &[u8]| line.starts_with(prefix);
     let is_entry = starts_like(br#"{"time":"#) || starts_like(br#"{"kind":"Event""#);
     (is_entry && line.ends_with(b"}")).then_some(line.len())
+}
+
+/// A client's own record has `events` too, but CloudWatch's come first.
+fn holds_items(text: &[u8], key: std::ops::Range<usize>) -> bool {
+    match &text[key.clone()] {
+        b"items" | b"records" | b"logEvents" => true,
+        b"events" => {
+            text[..key.start - 1].trim_ascii() == b"{"
+                && memmem::find(&text[..text.len().min(512)], b"\"timestamp\"").is_some()
+        }
+        _ => false,
+    }
 }
 
 /// Follows brackets and strings from `depth` back to the top.
@@ -190,7 +192,7 @@ fn scan(text: &[u8], mut depth: usize, finds_items: bool) -> Scanned {
                 }
                 last_string = start..at - 1;
             }
-            b'[' if finds_items && depth == 1 && text[last_string.clone()] == *b"items" => {
+            b'[' if finds_items && depth == 1 && holds_items(text, last_string.clone()) => {
                 return Scanned::ListOpens(at);
             }
             b'{' if at > 1
