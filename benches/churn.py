@@ -28,7 +28,10 @@ args = parser.parse_args()
 rng = random.Random(args.seed)
 ZONES = ["zone-a", "zone-b", "zone-c"]
 STAMP = re.compile(r'"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)Z"')
-WORDS = "cache queue auth index shard retry pool trace batch region token limit feature timeout host port".split()
+WORDS = [
+    "cache", "queue", "auth", "index", "shard", "retry", "pool", "trace",
+    "batch", "region", "token", "limit", "feature", "timeout", "host", "port",
+]
 
 
 def seconds(text: str) -> float:
@@ -127,7 +130,7 @@ class Pod(dict):
     def __init__(self, workload: Workload, born: float) -> None:
         self.workload, self.born, self.doomed = workload, born, 0.0
         self.pace = 1 + rng.lognormvariate(0, 0.8)
-        self.zone = min(rng.sample(ZONES, 3), key=workload.zones.get)
+        self.zone = min(rng.sample(ZONES, 3), key=workload.zones.__getitem__)
         workload.zones[self.zone] += 1
         node = rng.randrange(ZONES.index(self.zone), args.nodes, 3)
         self.update(name=f"{workload.name}-{workload.hash}-{suffix(5)}", ns=workload.ns, image=workload.image, uid=uid(), container=hexes(64), volume=suffix(5),
@@ -137,7 +140,8 @@ class Pod(dict):
         return stamp(self.born + int(key[1:]) * self.pace if key[0] == "b" else self.doomed + int(key[1:]))
 
 
-queue, order, versions = [], itertools.count(), itertools.count(1000)
+queue: list[tuple] = []
+order, versions = itertools.count(), itertools.count(1000)
 START = seconds(args.start)
 END = START + args.hours * 3600
 
@@ -200,7 +204,7 @@ for number in range(args.nodes):
         condition["lastHeartbeatTime"] = "%(beat)sZ"
     report(START, "ADDED", compact(node))
 
-live = []
+live: list[Pod] = []
 running = next(r for r in life if r["object"] is model)
 for number in itertools.count():
     if len(live) == args.pods:

@@ -25,7 +25,7 @@ fn a_bad_record_is_named_by_line_and_the_good_ones_are_kept() {
         cut("cut-after-a-comma", "\"Pod\","),
         good("c"),
         "kubectl: connection refused\n".into(),
-        good("d").replace("ADDED", "PATCHED"),
+        good("d").replace("ADDED", "EDITED"),
         good("e").replace(&time(1).to_string(), "yesterday"),
         good("").replace("\"uid-\"", "\"uid\""),
         deep,
