@@ -76,7 +76,8 @@ def latencies(ask: list[str]) -> list[float]:
             frames.put(json.dumps({"type": "MODIFIED", "object": it}).encode() + b"\n")
             time.sleep(1 / CHANGES_PER_SECOND)
 
-    follower = subprocess.Popen([*ask, "replay", "--follow", "-o", "json"], stdout=subprocess.PIPE)
+    now = json.loads(subprocess.check_output([*ask, "status", "-o", "json"]))["to"]
+    follower = subprocess.Popen([*ask, "replay", "--follow", "--from", now, "-o", "json"], stdout=subprocess.PIPE)
     threading.Thread(target=change, daemon=True).start()
     taken: dict[int, float] = {}
     for line in follower.stdout or []:
@@ -112,6 +113,7 @@ with tempfile.TemporaryDirectory() as folder:
             time.sleep(1)
         print(f"{nodes} nodes and {pods} pods listed in {time.perf_counter() - began:.0f} s: {memory(recorder.pid)}")
         time.sleep(5)
+        print(f"at rest: {memory(recorder.pid)}")
         taken = latencies(ask)
         middle, worst = taken[CHANGES // 2] * 1000, taken[CHANGES * 99 // 100] * 1000
         print(f"a change is visible after {middle:.1f} ms (p50), {worst:.1f} ms (p99): {memory(recorder.pid)}")

@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod connect;
 mod limits;
+mod memory;
 mod output;
 mod table;
 mod when;
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use self::args::Cli;
+use self::args::{Cli, Command};
 pub use self::when::When;
 use crate::error::ErrorKind;
 
@@ -21,6 +22,9 @@ const EXIT_FLAWED: u8 = 3;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    if matches!(cli.command, Command::Record { .. }) {
+        memory::favour_size_over_speed();
+    }
     let outcome =
         tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
             let outcome = runtime.block_on(commands::run(cli));

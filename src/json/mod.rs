@@ -118,7 +118,8 @@ impl<'a> Json<'a> {
             [Node::Static(StaticNode::I64(number))] => Some(*number),
             [Node::Static(StaticNode::U64(number))] => (*number).try_into().ok(),
             [Node::Static(StaticNode::F64(number))] if number.fract() == 0.0 => Some(*number as i64),
-            _ => None,
+            // Exports by way of protobuf quote their integers.
+            _ => self.as_str()?.parse().ok(),
         }
     }
 

@@ -79,7 +79,7 @@ fn make(log: &Log, time: i64) -> Result<()> {
         Ok((kept.map(|(key, state)| (key, fold::encode(&state))).collect::<Vec<_>>(), reader.into_losses()))
     };
     let (mut builder, mut losses) = (log.start_checkpoint(time, snapshot.last_seq()), BTreeSet::new());
-    for pieces in fold::pieces(&snapshot, &key::all_subjects(), time)?.chunks(4 * rayon::current_num_threads()) {
+    for pieces in fold::pieces(&snapshot, &key::all_subjects(), time)?.chunks(rayon::current_num_threads()) {
         let (values, lost): (Vec<_>, Vec<_>) = pieces.par_iter().map(encode).collect::<Result<_>>()?;
         builder.extend(values.into_iter().flatten());
         losses.extend(lost.into_iter().flatten());

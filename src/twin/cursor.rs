@@ -168,6 +168,7 @@ impl Cursor {
 }
 
 /// Copies the key, which would otherwise keep its whole block in memory.
-fn track(key: &[u8], state: SubjectState, applied_until: i64) -> (Bytes, Arc<Tracked>) {
+fn track(key: &[u8], mut state: SubjectState, applied_until: i64) -> (Bytes, Arc<Tracked>) {
+    state.shrink();
     (Bytes::copy_from_slice(key), Tracked { state, applied_until }.into())
 }

@@ -64,7 +64,7 @@ impl Default for Tuning {
         Self {
             block_bytes: 1 << 20,
             import_bytes: 256 << 20,
-            seal_bytes: 48 << 20,
+            seal_bytes: 32 << 20,
             checkpoint_records: 100_000,
             checkpoint_records_per_subject: 12,
             late_records_max: 1_000,

@@ -20,7 +20,7 @@ pub const MEMORY: i64 = 15 * MINUTE;
 #[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
 pub struct SubjectState {
     life: Option<Life>,
-    early: Option<Early>,
+    early: Option<Box<Early>>,
     /// A revision whose time is a guess, which an observation still to come could overrule.
     guess: Option<Rank>,
 }
@@ -77,6 +77,15 @@ impl SubjectState {
             gathered: early.gathered.clone(),
             ..Life::default()
         })
+    }
+
+    /// For a state that stays in memory.
+    pub fn shrink(&mut self) {
+        // The allocator would leave a vector that shrinks by less than half where it is.
+        self.life
+            .iter_mut()
+            .filter(|life| life.stated.capacity() > life.stated.len())
+            .for_each(|life| life.stated = life.stated.clone());
     }
 
     /// The records that would give this state again without the others.
@@ -208,7 +217,7 @@ impl SubjectState {
                         matches!(&cited.fact.fact, Some(What::Scheduling(it)) if it.state() == SchedulingState::Bound);
                     let bound = bound.or(is_binding.then(|| cited.into()));
                     if bound.is_some() || gathered != Gathered::default() {
-                        self.early = Some(Early { uid: uid.clone(), time, bound, gathered });
+                        self.early = Some(Early { uid: uid.clone(), time, bound, gathered }.into());
                     }
                 }
             }

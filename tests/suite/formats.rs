@@ -82,6 +82,7 @@ fn a_dump_gives_the_same_answers_however_it_was_saved() {
     assert!(expected.contains("network-ip-exhausted") && expected.contains("catalog"), "{expected}");
     for (name, bytes) in [
         ("array", dump["items"].to_string().into_bytes()),
+        ("quoted-numbers", clean.replace("\"exitCode\": 0", "\"exitCode\": \"0\"").into()),
         ("lines", lines(objects).into()),
         ("list.yaml", yaml(&dump).into()),
         ("indented.yaml", format!("# saved by hand\n---\nkind: List\nitems:\n\n{indented}apiVersion: v1\n").into()),

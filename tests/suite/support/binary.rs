@@ -128,7 +128,10 @@ impl Server {
         let log = Arc::<Mutex<String>>::default();
         let writer = log.clone();
         std::thread::spawn(move || {
-            lines.inspect(|line| eprintln!("{line}")).for_each(|line| *writer.lock().unwrap() += &(line + "\n"))
+            for line in lines {
+                eprintln!("{line}");
+                *writer.lock().unwrap() += &(line + "\n");
+            }
         });
         Self { process, address, log }
     }
