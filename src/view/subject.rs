@@ -343,7 +343,8 @@ fn amend(life: &mut Life, observation: &Observation, listener: &mut Listener) {
     life.seen = observation.time;
     if observation.body.role() == Role::Patch {
         // A watch can show a write's result, and the next one's, before the audit log has its entry.
-        if life.revision.is_some_and(|it| it.is_watched && observation.time - it.time < SECOND) {
+        let is_known = |it: Revision| it.is_watched && observation.time - it.time < SECOND;
+        if observation.body.source() == Source::Audit && life.revision.is_some_and(is_known) {
             return;
         }
         life.patches.push(observation.entry.seq);
