@@ -108,7 +108,7 @@ fn section(incident: &Incident, related: &[Incident], now: Time, level: &str, ou
     // The advice is the product's own text, with its code spans.
     writeln!(
         out,
-        "\n**To check:** {}\n",
+        "\n**Next:** {}\n",
         if incident.next.contains('`') { incident.next.clone() } else { text(&incident.next) }
     )
 }

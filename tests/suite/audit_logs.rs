@@ -10,7 +10,7 @@ use crate::support::story::*;
 use crate::support::{items, json_lines, recorded, text};
 
 /// With no Events, and the kubelets' writes as patches alone.
-fn managed_log() -> Vec<Value> {
+pub fn managed_log() -> Vec<Value> {
     let reduce = |mut entry: Value| {
         if entry["objectRef"]["subresource"] == "status" && text(&entry["user"]["username"]).starts_with("system:node:")
         {
@@ -25,7 +25,7 @@ fn managed_log() -> Vec<Value> {
         .collect()
 }
 
-fn of_gke(entry: &Value) -> Value {
+pub fn of_gke(entry: &Value) -> Value {
     let (reference, code) = (&entry["objectRef"], entry["responseStatus"]["code"].as_u64().unwrap());
     let part = |name: &str| reference[name].as_str().map(|it| format!("/{it}")).unwrap_or_default();
     let namespace =

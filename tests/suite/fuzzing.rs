@@ -30,7 +30,17 @@ fn samples(target: &str) -> Vec<Vec<u8>> {
             };
             let parts =
                 watch.chunks(2).step_by(15).chain(audit.chunks(1).step_by(60)).chain(made_up.chunks(6)).map(lines);
-            parts.chain(watch.chunks(2).step_by(100).map(list)).map(String::into_bytes).collect()
+            let yaml = |part: &[Value]| serde_saphyr::to_string(&list(part).parse::<Value>().unwrap()).unwrap();
+            let managed = crate::audit_logs::managed_log();
+            let of_clouds = |it: &Value| {
+                lines(&[it.clone(), crate::audit_logs::of_gke(it), json!({"logEvents": [{"message": it.to_string()}]})])
+            };
+            let node_log = crate::node_logs::containerd(crate::node_logs::POD).join("\n");
+            parts
+                .chain(watch.chunks(2).step_by(100).flat_map(|part| [list(part), yaml(part), node_log.clone()]))
+                .chain(managed.iter().step_by(40).map(of_clouds))
+                .map(String::into_bytes)
+                .collect()
         }
         "append" => [oddities(rng, &made_up), made_up]
             .concat()

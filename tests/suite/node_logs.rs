@@ -9,9 +9,9 @@ use crate::support::binary::Workspace;
 use crate::support::eventually;
 use crate::support::story::*;
 
-const POD: &str = "&PodSandboxMetadata{Name:web,Uid:uid-web,Namespace:shop,Attempt:0,}";
+pub const POD: &str = "&PodSandboxMetadata{Name:web,Uid:uid-web,Namespace:shop,Attempt:0,}";
 
-fn containerd(pod: &str) -> [String; 4] {
+pub fn containerd(pod: &str) -> [String; 4] {
     let error =
         r#"failed to setup network for sandbox \"9f\": failed to find plugin \"calico\" in path [/opt/cni/bin]"#;
     [

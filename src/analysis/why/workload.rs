@@ -93,8 +93,11 @@ pub fn workload(key: Key, life: &Life, cluster: &Cluster, spread: &[SkewGroup], 
     ) {
         (Some(failure), ..) => Some(Trouble { says: format!("{standing}, and {}", failure.says), ..failure }),
         (_, Some((pods, (pod, trouble))), _) => {
-            let who =
-                if pods == 1 { format!("Pod {}", pod.name) } else { format!("Each of {pods}, such as {},", pod.name) };
+            let who = if pods == 1 {
+                format!("Pod {}", pod.name)
+            } else {
+                format!("Each of {pods} pods, such as {},", pod.name)
+            };
             Some(Trouble { says: format!("{standing}. {who} {}", trouble.says), ..trouble.clone() })
         }
         (.., Some(group)) => {
