@@ -183,20 +183,24 @@ impl Log {
     /// Replaces the base, and the live segments numbered up to `last_seq`, by a new base. `losses`
     /// are what could not be read of them.
     pub fn expire(&self, last_seq: u64, horizon: i64, base: SegmentBuilder, losses: Vec<Loss>) -> Result<()> {
-        let _sealing = self.writing()?.sealing.lock();
+        drop(self.sound_appender()?);
+        let writing = self.writing()?;
+        let _sealing = writing.sealing.lock();
         let is_expired =
             |segment: &Table| segment.summary.origin() != Origin::Imported && segment.summary.last_seq <= last_seq;
         let expired: Vec<_> = self.snapshot().segments.iter().filter(|segment| is_expired(segment)).cloned().collect();
         // These checkpoints point to records that are about to go, or have not seen them yet.
         let oldest = expired.iter().filter_map(|segment| segment.summary.span()).min().map_or(horizon, |span| span.0);
         self.remove_checkpoints(|it| it.time >= oldest && (it.time < horizon || it.seq < last_seq))?;
+        self.remove_stray_checkpoints()?;
         self.sync_checkpoints()?;
         let base = base.write(&self.files, base_path(last_seq), |summary| {
             (summary.first_seq, summary.last_seq, summary.horizon, summary.losses) =
                 (1, last_seq, Some(horizon), losses);
             summary.body_version = expired.iter().map(|segment| segment.summary.body_version).min().unwrap_or_default();
             summary.set_origin(Origin::Base);
-        })?;
+        });
+        let base = base.inspect_err(|_| writing.appender.lock().doubtful.push(base_path(last_seq)))?;
         self.publish(|snapshot| {
             let segments = Arc::make_mut(&mut snapshot.segments);
             segments.retain(|segment| !is_expired(segment));
@@ -216,7 +220,8 @@ impl Log {
 
     /// Replaces any checkpoint of the same time.
     pub fn add_checkpoint(&self, builder: CheckpointBuilder) -> Result<()> {
-        self.writing()?;
+        // A base that may have reached the disk would take away the records that this rests on.
+        drop(self.sound_appender()?);
         self.files.disk.create_folder(checkpoint::FOLDER).during("create", checkpoint::FOLDER)?;
         let added = Arc::new(builder.write(&self.files, self.options.state_version)?);
         self.publish(|snapshot| {
@@ -226,6 +231,17 @@ impl Log {
             checkpoints.sort_by_key(|checkpoint| (checkpoint.time, checkpoint.seq));
         });
         self.remove_checkpoints(|other| other.time == added.time && other.seq != added.seq)
+    }
+
+    /// One whose writing or removal failed is out of use, and would be found again after a restart.
+    fn remove_stray_checkpoints(&self) -> Result<()> {
+        let (disk, snapshot) = (&self.files.disk, self.snapshot());
+        for (path, _) in disk.list(checkpoint::FOLDER).during("list", checkpoint::FOLDER)? {
+            if snapshot.checkpoints.iter().all(|it| it.path != path) {
+                disk.remove(&path).during("remove", &path)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn remove_checkpoints(&self, unwanted: impl Fn(&Checkpoint) -> bool) -> Result<()> {

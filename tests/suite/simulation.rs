@@ -151,6 +151,11 @@ fn no_crash_loses_or_invents_a_record() {
 }
 
 #[test]
+fn no_checkpoint_outlives_its_records_when_an_expiry_fails_half_way() {
+    [1718, 2007, 7910].into_iter().for_each(|seed| simulate(seed, None));
+}
+
+#[test]
 fn the_simulation_notices_any_missing_sync() {
     for ignored in [".wal", ".seg", "log/ folder", "identity"] {
         let is_caught = (0..40).any(|seed| std::panic::catch_unwind(|| simulate(seed, Some(ignored))).is_err());
