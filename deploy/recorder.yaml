@@ -37,7 +37,7 @@ spec:
             httpGet: {path: /readyz, port: twin, scheme: HTTPS}
           resources:
             requests: {cpu: 100m, memory: 256Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
