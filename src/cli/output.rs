@@ -54,7 +54,10 @@ pub fn gap(gap: &Gap) -> String {
     let is_named = |kind: &String| gap.reason.contains(&kinds::plural(kind));
     let kinds: Vec<_> = gap.kinds.iter().filter(|kind| !is_named(kind)).map(|kind| kinds::plural(kind)).collect();
     let scope = if (1..=3).contains(&kinds.len()) { format!("in {} ", kinds.join(", ")) } else { String::new() };
-    format!("{scope}from {} to {}: {}", full(gap.from), full(gap.to), gap.reason)
+    match (full(gap.from), full(gap.to)) {
+        (from, to) if from == to => format!("{scope}at {from}: {}", gap.reason),
+        (from, to) => format!("{scope}from {from} to {to}: {}", gap.reason),
+    }
 }
 
 /// With the date only if it is not that of `now`.

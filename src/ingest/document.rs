@@ -8,6 +8,7 @@ use kubetwin_storage::Record;
 
 use super::dump::Pack;
 use super::framing::{self, Syntax};
+use super::node_log::Clock;
 use super::translate::{self, echo_at_own_time, record_of_removal};
 use super::{Redactor, Sighting, audit, node_log, record_from_client, record_of};
 use crate::api::{Coverage, NewRecord, Problem};
@@ -92,8 +93,7 @@ pub(super) struct Harvest<'a> {
     redactor: &'a Redactor,
     /// The documents that have no time yet.
     pub waiting: Pack,
-    /// No line of a log is later than this.
-    latest: Time,
+    clock: Clock,
     pub records: Vec<Record>,
     /// Records at an observed time, and records of lists.
     pub watched: Seen,
@@ -113,12 +113,12 @@ pub(super) struct Untimed {
 }
 
 impl<'a> Harvest<'a> {
-    pub fn new(redactor: &'a Redactor, latest: Time) -> Self {
+    pub fn new(redactor: &'a Redactor, clock: Clock) -> Self {
         let (watched, listed, logged) = Default::default();
         Self {
             redactor,
             waiting: Pack::default(),
-            latest,
+            clock,
             records: Vec::new(),
             watched,
             listed,
@@ -158,7 +158,7 @@ impl<'a> Harvest<'a> {
     }
 
     fn log_line(&mut self, line: &str) -> Result<(), String> {
-        match node_log::remark(line, self.latest) {
+        match node_log::remark(line, self.clock)? {
             Some(remark) => {
                 let time = remark.time.unwrap_or_default();
                 self.records.push(record_from_client(remark, self.redactor)?);
@@ -183,6 +183,9 @@ impl<'a> Harvest<'a> {
         } else if document.get("kind").str().ends_with("List") && document.at(&["metadata", "name"]).present().is_none()
         {
             // A list with items never gets here whole, so this one has none.
+        } else if document.get("kind").str() == "Status" && document.get("status").as_str().is_some() {
+            let message = self.redactor.scrub(document.get("message").str());
+            return Err(format!("it is the API server's refusal, and no object: {message:.300}"));
         } else if let Some(object) = listed_object(document) {
             let names = ["uid", "namespace", "name"].map(|field| object.at(&["metadata", field]).str());
             let identity = foldhash::fast::FixedState::default().hash_one((object.get("kind").str(), names));

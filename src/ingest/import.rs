@@ -11,7 +11,8 @@ use rayon::prelude::*;
 
 use super::document::{Harvest, PROBLEMS_LISTED_MAX, Seen};
 use super::dump::{Dump, Pack};
-use super::framing::{self, Chunk, Piece, PieceKind};
+use super::framing::{self, Chunk, Piece, PieceKind, Syntax};
+use super::node_log::Clock;
 use super::{Redactor, Sighting, unpack};
 use crate::api::{ImportResponse, Problem};
 use crate::error::{Error, Result};
@@ -28,6 +29,12 @@ pub struct ImportOptions {
     pub listed_at: Option<Time>,
     /// The memory of the records in one batch.
     pub batch_bytes: usize,
+}
+
+impl ImportOptions {
+    fn clock(&self) -> Clock {
+        Clock::until(self.listed_at.unwrap_or_else(Time::now))
+    }
 }
 
 /// `commit` makes a batch durable, and says which of its records were new.
@@ -110,7 +117,8 @@ struct Importer<'a> {
     batches: SyncSender<Vec<Record>>,
     batch: Vec<Record>,
     batch_bytes: usize,
-    latest: Time,
+    /// For the open file.
+    clock: Clock,
     file: OpenFile,
     dump: Dump,
     watched: Seen,
@@ -141,8 +149,8 @@ impl OpenFile {
 impl<'a> Importer<'a> {
     fn new(options: &'a ImportOptions, redactor: &'a Redactor, batches: SyncSender<Vec<Record>>) -> Self {
         let (batch, file, dump, watched, all, summary) = Default::default();
-        let latest = options.listed_at.unwrap_or_else(Time::now);
-        Self { options, redactor, batches, batch, batch_bytes: 0, latest, file, dump, watched, all, summary }
+        let clock = options.clock();
+        Self { options, redactor, batches, batch, batch_bytes: 0, clock, file, dump, watched, all, summary }
     }
 
     /// Like the methods below, returns `None` once nobody takes batches any more.
@@ -150,7 +158,7 @@ impl<'a> Importer<'a> {
         match framed {
             Framed::File(path) => {
                 self.end_file()?;
-                self.file.path = path;
+                (self.file.path, self.clock) = (path, self.options.clock());
             }
             Framed::Chunk(chunk) => self.read(&chunk)?,
             Framed::OtherFile => self.skip(OTHER_FILES, 1),
@@ -159,6 +167,9 @@ impl<'a> Importer<'a> {
     }
 
     fn read(&mut self, chunk: &Chunk) -> Option<()> {
+        if chunk.syntax == Syntax::Lines {
+            self.clock.learn(&chunk.bytes);
+        }
         let same_run = |a: &Piece, b: &Piece| {
             matches!(
                 (&a.kind, &b.kind),
@@ -169,7 +180,7 @@ impl<'a> Importer<'a> {
             match &run[0].kind {
                 PieceKind::ListEnd(list) => self.end_list(list.clone())?,
                 PieceKind::Broken(problem) => {
-                    let mut harvest = Harvest::new(self.redactor, self.latest);
+                    let mut harvest = Harvest::new(self.redactor, self.clock);
                     harvest.reject(run[0].line, problem.clone());
                     self.file.note(&mut harvest);
                     self.end_list(Vec::new())?;
@@ -191,7 +202,7 @@ impl<'a> Importer<'a> {
     }
 
     fn translate(&self, chunk: &Chunk, pieces: &[Piece]) -> (Harvest<'a>, Option<Pack>) {
-        let mut harvest = Harvest::new(self.redactor, self.latest);
+        let mut harvest = Harvest::new(self.redactor, self.clock);
         harvest.waiting.file = self.file.path.clone();
         pieces.iter().for_each(|piece| harvest.read_piece(chunk.syntax, piece.line, &chunk.bytes[piece.range.clone()]));
         let pack = mem::take(&mut harvest.waiting).close();
@@ -222,13 +233,15 @@ impl<'a> Importer<'a> {
     }
 
     fn release(&mut self, packs: Vec<Pack>) -> Option<()> {
-        let (redactor, latest, listed_at) = (self.redactor, self.latest, self.options.listed_at);
+        let (redactor, clock, listed_at) = (self.redactor, self.clock, self.options.listed_at);
         let unpack = |pack: &Pack| {
-            let mut harvest = Harvest::new(redactor, latest);
+            let mut harvest = Harvest::new(redactor, clock);
             pack.for_each(|document, text| {
                 let read = listed_at
                     .or(document.untimed.newest)
-                    .ok_or_else(|| "nothing in it says when it was seen; give that time with --at".to_owned())
+                    .ok_or_else(|| {
+                        "nothing in it says when it was seen; give that time with `kubetwin import --at`".to_owned()
+                    })
                     .and_then(|time| {
                         let sighting = Sighting {
                             inferred: listed_at.is_none(),

@@ -9,7 +9,7 @@ use siphasher::sip::SipHasher24;
 
 use super::scrub::{find_credentials, is_credential_name};
 use crate::event::kinds;
-use crate::json::{Json, write_scalar, write_string};
+use crate::json::{Json, close, write_scalar, write_string};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const DIGEST_PREFIX: &str = "redacted-";
@@ -244,9 +244,4 @@ fn as_digest(value: &str) -> Option<[u8; DIGEST_LEN]> {
     let digest = value.as_bytes().try_into().ok()?;
     let digits = value.strip_prefix(DIGEST_PREFIX)?.bytes().enumerate();
     digits.into_iter().all(|(at, byte)| if at == 4 { byte == b'-' } else { byte.is_ascii_hexdigit() }).then_some(digest)
-}
-
-fn close(bracket: u8, out: &mut Vec<u8>) {
-    out.pop_if(|last| *last == b',');
-    out.push(bracket);
 }

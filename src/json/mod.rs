@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 pub use patch::patched;
 use simd_json::{Buffers, ErrorType, Node, StaticNode, Tape};
-pub use write::{write_like_kubectl, write_scalar, write_string};
+pub use write::{close, write_compact, write_like_kubectl, write_scalar, write_string};
 
 use crate::time::Time;
 
@@ -156,6 +156,6 @@ impl<'a> Json<'a> {
 /// An owned copy, for the rare document that must be rearranged.
 pub fn to_value(value: Json) -> serde_json::Value {
     let mut text = Vec::new();
-    write_like_kubectl(value, 0, &[], &mut text);
+    write_compact(value, &mut text);
     serde_json::from_slice(&text).unwrap_or_default()
 }

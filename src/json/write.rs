@@ -97,3 +97,31 @@ pub fn write_like_kubectl(value: Json, depth: usize, hidden: &[&str], out: &mut 
         write_scalar(value, out);
     }
 }
+
+pub fn write_compact(value: Json, out: &mut Vec<u8>) {
+    if value.is_object() {
+        out.push(b'{');
+        for (key, field) in value.fields() {
+            write_string(key, out);
+            out.push(b':');
+            write_compact(field, out);
+            out.push(b',');
+        }
+        close(b'}', out);
+    } else if value.is_array() {
+        out.push(b'[');
+        for item in value.items() {
+            write_compact(item, out);
+            out.push(b',');
+        }
+        close(b']', out);
+    } else {
+        write_scalar(value, out);
+    }
+}
+
+/// Ends an object or an array whose members were each followed by a comma.
+pub fn close(bracket: u8, out: &mut Vec<u8>) {
+    out.pop_if(|last| *last == b',');
+    out.push(bracket);
+}

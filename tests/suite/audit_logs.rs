@@ -95,6 +95,8 @@ fn each_clouds_export_gives_the_answers_of_the_native_log() {
         events.chunks(100).map(|it| json!({"messageType": "DATA_MESSAGE", "logEvents": it}).to_string()).collect();
     let packed = |batch: &String| json!({"awslogs": {"data": base64::engine::general_purpose::STANDARD.encode(gzip(batch.as_bytes()))}});
     let records = each(&|it| json!({"category": "kube-audit", "properties": {"log": it.to_string()}}));
+    let columns: Vec<_> = of_aks_table(&log[0]).as_object().unwrap().keys().map(|name| json!({"name": name})).collect();
+    let rows = each(&|it| of_aks_table(it).as_object().unwrap().values().cloned().collect());
     let answers = |name: &str, bytes: Vec<u8>| {
         workspace.write(name, bytes);
         ["get pods,nodes -A -o wide --at 13:23:01", "incidents", "diff node/c1 --from 13:23:40 --to 13:23:43"]
@@ -105,6 +107,8 @@ fn each_clouds_export_gives_the_answers_of_the_native_log() {
         ("gke", json!(log.iter().rev().map(of_gke).collect::<Vec<_>>()).to_string().into_bytes()),
         ("firehose", batches.iter().flat_map(|it| gzip(it.as_bytes())).collect()),
         ("lambda", lines(&batches.iter().map(packed).collect::<Vec<_>>()).into()),
+        ("insights-console", json!(each(&|it| json!({"@timestamp": "", "@message": it}))).to_string().into()),
+        ("log-analytics", json!({"tables": [{"columns": columns, "rows": rows}]}).to_string().into()),
         ("filter-log-events", format!("{:#}", json!({"events": events})).into()),
         (
             "insights",

@@ -91,3 +91,24 @@ fn a_followed_log_reaches_the_server_line_by_line_and_keeps_no_import_waiting() 
     drop(log);
     assert!(agent.wait().unwrap().success());
 }
+
+#[test]
+fn a_kubelets_line_takes_its_year_and_zone_from_containerds_in_the_same_log_and_in_its_old_form() {
+    let old = r#"E0102 11:00:12.250000 132 pod_workers.go:191] Error syncing pod uid-web ("web_shop(uid-web)"), skipping: failed to "CreatePodSandbox" for "web_shop(uid-web)" with CreatePodSandboxError: "context deadline exceeded""#;
+    let workspace = Workspace::new();
+    workspace
+        .import("log", format!("{old}\ntime=\"2021-01-02T11:00:13+08:00\" level=info msg=\"shim disconnected\"\n"));
+    let entry = &workspace.json("timeline web -n shop")["entries"][0];
+    assert_eq!(
+        (&entry["time"], &entry["event"]["message"]),
+        (&json!("2021-01-02T03:00:12.250Z"), &json!("context deadline exceeded"))
+    );
+}
+
+#[test]
+fn a_line_that_a_pager_cut_is_named() {
+    let workspace = Workspace::new();
+    workspace.write("log", format!("{}>\n", &containerd(POD)[0][..110]));
+    let run = workspace.run("import log");
+    assert!(run.status == 3 && run.err.contains("log:1: the line is cut short"), "{}", run.err);
+}

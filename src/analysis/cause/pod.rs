@@ -8,7 +8,7 @@ use crate::analysis::words::{clipped, listed};
 use crate::event::{NetworkState, SandboxState, SchedulingState, What};
 use crate::time::{MINUTE, SECOND, Time};
 use crate::view::conditions::{has_sandbox, is_ready, is_silent};
-use crate::view::pod::Pod;
+use crate::view::pod::{Container, Pod};
 use crate::view::{Cluster, Complaint, Life, Slot};
 
 /// How far past its deadline a deletion may run.
@@ -45,7 +45,10 @@ pub fn diagnose(namespace: &str, life: &Life, cluster: &Cluster) -> Option<Troub
             })
         })
         .or_else(|| (!has_sandbox(&pod)).then(|| no_sandbox(&pod, node)))
-        .or_else(|| containers::trouble(&pod))
+        // A trimmed copy can say that it is ready, and nothing of its containers.
+        .or_else(|| {
+            containers::trouble(&pod).filter(|_| !life.holds("Ready") || pod.containers.iter().any(Container::is_known))
+        })
         .or(held)
         .or_else(|| (life.get(Slot::Declared).is_some() && !is_ready(life)).then(|| not_ready(&pod)).flatten())
 }

@@ -88,7 +88,7 @@ pub fn pod(key: Key, story: &PodStory, cluster: Option<&Cluster>, now: i64) -> O
         _ if is_terminal(life) => "ran to completion".into(),
         _ if is_ready(life) => "is ready".into(),
         _ if life.get(Slot::Declared).is_none() => {
-            "is known only from Events, the last of which show no trouble".into()
+            "is known only from Events or node logs, the last of which show no trouble".into()
         }
         _ => "is about to be ready".into(),
     });

@@ -42,7 +42,9 @@ pub async fn run(paths: &[PathBuf], options: &Options) -> Result<Outcome> {
         .transpose()?;
     let syntax = Syntax::of(options)?;
     // A mistyped path should not leave a new, empty store behind.
-    paths.iter().try_for_each(|path| open(path).map(drop))?;
+    for path in paths.iter().filter(|path| *path != "-") {
+        std::fs::metadata(path).map_err(|error| Error::from(error).about(name(path)))?;
+    }
     let mut target = target(options).await?;
 
     let (mut summaries, mut failure) = (Vec::new(), None);
@@ -117,7 +119,7 @@ fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
         let metadata = std::fs::metadata(path).map_err(named)?;
         match metadata.is_dir() {
             true => (Box::new(Folder::open(path.into()).map_err(named)?), None),
-            false => (Box::new(Unopened(path.into(), None)), metadata.is_file().then_some(metadata.len())),
+            false => (Box::new(File::open(path).map_err(named)?), metadata.is_file().then_some(metadata.len())),
         }
     };
     let template = if size.is_some() {
@@ -128,18 +130,6 @@ fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     let bar = size.map_or_else(ProgressBar::no_length, ProgressBar::new).with_finish(ProgressFinish::AndClear);
     let bar = bar.with_style(ProgressStyle::with_template(template).expect("a valid template"));
     Ok(Box::new(bar.with_message(output::plain(&name(path)).into_owned()).wrap_read(file)))
-}
-
-/// Opens on the first read, because a named pipe can be opened only once.
-struct Unopened(PathBuf, Option<File>);
-
-impl Read for Unopened {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match &mut self.1 {
-            Some(file) => file.read(buffer),
-            empty => empty.insert(File::open(&self.0)?).read(buffer),
-        }
-    }
 }
 
 async fn upload(

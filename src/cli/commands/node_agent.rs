@@ -10,7 +10,7 @@ use crate::cli::connect::Client;
 use crate::cli::output::note;
 use crate::error::Result;
 use crate::event::kinds;
-use crate::ingest::node_log;
+use crate::ingest::node_log::{self, Clock};
 use crate::time::Time;
 
 const LINE_BYTES_MAX: u64 = 8 << 10;
@@ -41,10 +41,16 @@ pub async fn run(client: &mut Client, latest: Option<Time>) -> Result<ImportResp
 /// Returns how many lines said nothing of use.
 fn read(remarks: &mpsc::Sender<NewRecord>, latest: Option<Time>) -> io::Result<u64> {
     let (mut input, mut line, mut others) = (BufReader::new(io::stdin()), Vec::new(), 0);
+    let mut runtimes_line = Vec::new();
     while input.by_ref().take(LINE_BYTES_MAX).read_until(b'\n', &mut line)? > 0 {
-        match node_log::remark(&String::from_utf8_lossy(&line), latest.unwrap_or_else(Time::now)) {
-            Some(remark) => remarks.blocking_send(remark).map_err(io::Error::other)?,
-            None => others += 1,
+        let mut clock = Clock::until(latest.unwrap_or_else(Time::now));
+        clock.learn(&runtimes_line);
+        match node_log::remark(&String::from_utf8_lossy(&line), clock) {
+            Ok(Some(remark)) => remarks.blocking_send(remark).map_err(io::Error::other)?,
+            Ok(None) | Err(_) => others += 1,
+        }
+        if memchr::memmem::find(&line, b"\" level=").is_some() {
+            runtimes_line.clone_from(&line);
         }
         line.clear();
     }

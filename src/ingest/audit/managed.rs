@@ -26,6 +26,10 @@ pub fn unwrap(document: Json) -> Option<Vec<Vec<u8>>> {
         let (packed, mut text) = (base64::engine::general_purpose::STANDARD.decode(packed).ok()?, Vec::new());
         flate2::read::GzDecoder::new(&*packed).take(LAMBDA_BYTES_MAX).read_to_end(&mut text).ok()?;
         vec![text]
+    } else if document.get("@message").is_object() {
+        vec![written(document.get("@message"))]
+    } else if document.get("tables").is_array() {
+        document.get("tables").items().flat_map(rows_of_table).collect()
     } else if lists.is_array() {
         lists.items().map(row).collect()
     } else {
@@ -33,18 +37,32 @@ pub fn unwrap(document: Json) -> Option<Vec<Vec<u8>>> {
     })
 }
 
+fn written(value: Json) -> Vec<u8> {
+    let mut text = Vec::new();
+    json::write_compact(value, &mut text);
+    text
+}
+
+/// Log Analytics' API names the columns once, and gives each row as a list.
+fn rows_of_table(table: Json) -> impl Iterator<Item = Vec<u8>> {
+    table.get("rows").items().map(move |row| {
+        let names = table.get("columns").items().map(|column| column.get("name").string());
+        names.zip(row.items().map(json::to_value)).collect::<Value>().to_string().into_bytes()
+    })
+}
+
 /// Logs Insights writes a row as pairs of a field and a value.
 fn row(row: Json) -> Vec<u8> {
     match row.items().find(|pair| pair.get("field").str() == "@message") {
         Some(pair) => pair.get("value").str().into(),
-        None => json::to_value(row).to_string().into_bytes(),
+        None => written(row),
     }
 }
 
 fn of_gke(mut entry: Value) -> Value {
     let [request, response] = ["request", "response"].map(|body| plain(entry["protoPayload"][body].take()));
     let (payload, operation) = (&entry["protoPayload"], &entry["operation"]);
-    let is_complete = operation.is_null() || operation["last"] == true;
+    let is_complete = operation["first"] != true || operation["last"] == true;
     let is_done = payload["status"]["code"].as_f64().is_none_or(|code| code == 0.0);
     let is_dry_run = !entry["labels"]["command.gke.io/dryRun"].is_null();
     json!({

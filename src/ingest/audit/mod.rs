@@ -6,7 +6,7 @@ pub(super) mod managed;
 
 use super::Sighting;
 use super::document::Harvest;
-use crate::event::{Source, WatchType};
+use crate::event::{Source, WatchType, kinds};
 use crate::json::Json;
 
 pub(super) fn is_entry(document: Json) -> bool {
@@ -16,12 +16,9 @@ pub(super) fn is_entry(document: Json) -> bool {
 pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
     let (verb, response) = (entry.get("verb").str(), entry.get("responseObject"));
     let subresource = entry.at(&["objectRef", "subresource"]).str();
-    let kind = response.get("kind").str();
+    let (kind, level) = (response.get("kind").str(), entry.get("level").str());
     let skipped = match () {
         _ if entry.get("stage").str() != "ResponseComplete" => "audit entries for unfinished requests",
-        _ if entry.get("level").str() == "Metadata" => {
-            "audit entries at level Metadata, which hold no objects (they need level RequestResponse)"
-        }
         _ if !matches!(verb, "create" | "update" | "patch" | "delete" | "deletecollection") => {
             "audit entries for reads"
         }
@@ -29,6 +26,12 @@ pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
             "audit entries for failed requests"
         }
         _ if is_dry_run(entry) => "audit entries for dry runs",
+        _ if response.is_object() || !matches!(level, "Metadata" | "Request") => "",
+        // Bodies of other kinds can hold credentials, so nobody is told to log them.
+        _ if !is_about_workloads(entry.get("objectRef")) => "audit entries with no body, about other kinds",
+        _ if level == "Metadata" => {
+            "audit entries at level Metadata, which hold no objects (they need level RequestResponse)"
+        }
         _ => "",
     };
     if !skipped.is_empty() {
@@ -36,7 +39,8 @@ pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
         return Ok(());
     }
 
-    let time = entry.get("stageTimestamp").time().ok_or("the audit entry has no stageTimestamp")?;
+    let time =
+        entry.get("stageTimestamp").time().ok_or("the audit entry has no time in RFC 3339 form, with its zone")?;
     let user = Some(entry.get("impersonatedUser")).filter(|it| it.is_object()).unwrap_or(entry.get("user"));
     let sighting = Sighting {
         actor: user.get("username").str(),
@@ -67,6 +71,11 @@ pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
         }),
         _ => harvest.object(response, seen(response)),
     }
+}
+
+fn is_about_workloads(reference: Json) -> bool {
+    let mut kinds = [kinds::POD, kinds::NODE, "Binding"].into_iter().chain(kinds::WORKLOADS);
+    kinds.any(|kind| kinds::plural(kind) == reference.get("resource").str())
 }
 
 fn is_dry_run(entry: Json) -> bool {
