@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -26,8 +27,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Walk through a real recorded outage; needs no cluster
-    Demo,
+    /// Walk through a real recorded outage, then serve its web page; needs no cluster
+    Demo {
+        /// HOST:PORT for the page [default: a free local port, if this is a terminal]
+        #[arg(long)]
+        listen: Option<String>,
+    },
     /// Add kubectl output, dumps, bundles, audit logs, node logs or watch streams to the store
     Import {
         /// Files, folders, archives, or - for standard input
@@ -45,6 +50,9 @@ pub enum Command {
         /// Add a column of labels
         #[arg(long)]
         show_labels: bool,
+        /// Such as spec.nodeName=a1
+        #[arg(long, value_name = "SELECTOR")]
+        field_selector: Option<String>,
     },
     /// Show pod conditions, as the cluster reported them and as the events imply
     Conditions {
@@ -140,13 +148,28 @@ pub enum Command {
         #[arg(long, visible_alias = "watch", short = 'w')]
         follow: bool,
     },
+    /// Run the real kubectl against a past moment, as in `kubetwin kubectl --at 03:12 -- get pods -A`
+    Kubectl {
+        /// How fast a watch replays: 1 is real time; by default there is no waiting
+        #[arg(long, default_value_t = 0.0, hide_default_value = true)]
+        speed: f64,
+        /// For kubectl
+        #[arg(required = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Print a kubeconfig that shows a past moment to any Kubernetes client
+    Kubeconfig {
+        /// How fast a watch replays: 1 is real time, and 0 is no waiting
+        #[arg(long, default_value_t = 1.0)]
+        speed: f64,
+    },
     /// Write the evidence to standard output as a timed watch stream
     Export,
     /// Show the record's range, gaps and size
     Status,
     /// Check every checksum in the store
     Verify,
-    /// Serve the twin over gRPC
+    /// Serve the web page, gRPC and the Kubernetes API of the past
     Serve {
         #[command(flatten)]
         serving: Serving,

@@ -37,38 +37,47 @@ pub struct Session {
     pub options: Options,
     /// Whether the files given with `-f` were sound.
     pub outcome: Outcome,
-    local: Option<(Arc<Twin>, PathBuf)>,
+    /// Absent if a server answers.
+    pub twin: Option<Arc<Twin>>,
+    store: Option<PathBuf>,
 }
 
 impl Session {
     pub async fn open(options: Options) -> Result<Self> {
-        let session = |client, outcome, local| Self { client, outcome, local, options: options.clone() };
-        if [options.store.is_some(), options.server.is_some(), !options.files.is_empty()]
-            .into_iter()
-            .filter(|it| *it)
-            .count()
-            > 1
-        {
+        if options.server.is_none() && options.files.is_empty() {
+            match holder(&options.store_path()?).await {
+                Some(Ok(client)) => return Ok(Self::remote(client, options)),
+                Some(Err(error)) => note(&format!("warning: {error}; reading the store's files instead")),
+                None => {}
+            }
+        }
+        Self::open_files_or_server(options).await
+    }
+
+    /// Reads a store itself, even while a server holds it.
+    pub async fn open_files_or_server(options: Options) -> Result<Self> {
+        let sources = [options.store.is_some(), options.server.is_some(), !options.files.is_empty()];
+        if sources.into_iter().filter(|it| *it).count() > 1 {
             return Err(Error::invalid("give only one of --store, --server and -f"));
         } else if let Some(url) = &options.server {
-            return Ok(session(remote(url, &Credentials::of(&options)?).await?, Outcome::Sound, None));
-        } else if !options.files.is_empty() {
-            let (twin, outcome) = import::into_memory(&options.files)?;
-            return Ok(session(in_process(twin.into()), outcome, None));
+            return Ok(Self::remote(remote(url, &Credentials::of(&options)?).await?, options));
         }
-        let path = options.store_path()?;
-        match holder(&path).await {
-            Some(Ok(client)) => return Ok(session(client, Outcome::Sound, None)),
-            Some(Err(error)) => note(&format!("warning: {error}; reading the store's files instead")),
-            None => {}
-        }
-        let twin = Arc::new(Twin::read_folder(&path)?);
-        Ok(session(in_process(twin.clone()), Outcome::Sound, Some((twin, path))))
+        let store = options.files.is_empty().then(|| options.store_path()).transpose()?;
+        let (twin, outcome) = match &store {
+            Some(path) => (Twin::read_folder(path)?, Outcome::Sound),
+            None => import::into_memory(&options.files)?,
+        };
+        let twin = Arc::new(twin);
+        Ok(Self { client: in_process(twin.clone()), options, outcome, twin: Some(twin), store })
+    }
+
+    fn remote(client: Client, options: Options) -> Self {
+        Self { client, options, outcome: Outcome::Sound, twin: None, store: None }
     }
 
     /// The answer is out by now, so a store that cannot be repaired is no failure.
     pub fn close(self) {
-        if let Some((twin, path)) = self.local {
+        if let Some((twin, path)) = self.twin.zip(self.store) {
             twin.repair(&path).ok();
         }
     }
@@ -111,11 +120,16 @@ fn client(transport: Transport) -> Client {
 /// What a client shows to a server, and expects of it.
 #[derive(Default)]
 pub struct Credentials {
-    token: Option<String>,
-    authority: Option<Vec<u8>>,
+    pub token: Option<String>,
+    pub authority: Option<Vec<u8>>,
 }
 
 impl Credentials {
+    pub fn full_url(&self, url: &str) -> String {
+        let scheme = if self.authority.is_some() { "https" } else { "http" };
+        if url.contains("://") { url.to_owned() } else { format!("{scheme}://{url}") }
+    }
+
     pub fn of(options: &Options) -> Result<Self> {
         let token = options.token_file.as_deref().map(read_token).transpose()?.or(std::env::var("KUBETWIN_TOKEN").ok());
         let authority = options
@@ -141,9 +155,8 @@ pub async fn holder(store: &Path) -> Option<Result<Client>> {
 
 /// Makes sure that the server answers, and that a call ends if it stops doing so.
 pub async fn remote(url: &str, credentials: &Credentials) -> Result<Client> {
-    let scheme = if credentials.authority.is_some() { "https" } else { "http" };
-    let full = if url.contains("://") { url.to_owned() } else { format!("{scheme}://{url}") };
-    let mut endpoint = Endpoint::from_shared(full).map_err(|_| Error::invalid(format!("{url:?} is not a URL")))?;
+    let mut endpoint = Endpoint::from_shared(credentials.full_url(url))
+        .map_err(|_| Error::invalid(format!("{url:?} is not a URL")))?;
     if endpoint.uri().scheme_str() == Some("https") {
         let tls = match &credentials.authority {
             Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),

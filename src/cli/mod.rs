@@ -34,6 +34,7 @@ pub fn main() -> ExitCode {
         });
     match outcome {
         Ok(Outcome::Sound) => ExitCode::SUCCESS,
+        Ok(Outcome::Passed(status)) => status.into(),
         Ok(Outcome::Flawed) => EXIT_FLAWED.into(),
         Err(error) if error.kind == ErrorKind::Closed => ExitCode::SUCCESS,
         Err(error) => {
@@ -47,4 +48,6 @@ pub fn main() -> ExitCode {
 enum Outcome {
     Sound,
     Flawed,
+    /// The exit status of a program that the command ran.
+    Passed(u8),
 }

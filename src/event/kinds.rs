@@ -68,7 +68,7 @@ pub fn qualified(api_version: &str, kind: &str) -> String {
     }
 }
 
-fn group_of(known: &Known) -> &'static str {
+pub fn group_of(known: &Known) -> &'static str {
     known.api_version.rsplit_once('/').map_or("", |(group, _)| group)
 }
 

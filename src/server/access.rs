@@ -83,6 +83,8 @@ impl Access {
             [&self.read, &self.append].map(|holders| holders.include(shown.map(|(_, token)| token.trim())));
         let (is_allowed, lacking) = match request.uri().path() {
             "/livez" | "/readyz" | "/grpc.health.v1.Health/Check" => return Ok(()),
+            // A browser cannot show a token before it has the page, which holds nothing of the cluster.
+            path if super::page::serves(path) => return Ok(()),
             "/kubetwin.v1.TwinService/Append" | "/kubetwin.v1.TwinService/Import" => {
                 (may_append, "appending needs the append token")
             }

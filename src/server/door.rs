@@ -18,10 +18,10 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{ServerConfig, crypto};
+use tokio_rustls::rustls::{self, ServerConfig, crypto};
 
 use super::access::{Access, Holders, read_token};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Leaves the store room under the common limit of 1024 open files.
 const CONNECTIONS_MAX: u32 = 768;
@@ -69,7 +69,7 @@ impl Door {
             read: read.map_or(Holders::Anyone, Holders::Token),
             append: append.map_or(unless_named, Holders::Token),
         };
-        let tls = tls.map(|(chain, key)| acceptor(chain, key)).transpose()?;
+        let tls = tls.map(|(chain, key)| acceptor_from_files(chain, key)).transpose()?;
         let listener = TcpListener::bind(&addresses[..])
             .await
             .map_err(|error| about_address(error).advise("choose another with --listen"))?;
@@ -87,13 +87,26 @@ impl Door {
         Ok(Self { address: listener.local_addr()?, listener, tls: None, access })
     }
 
-    pub fn address(&self) -> SocketAddr {
-        self.address
+    /// The same with TLS, without which kubectl shows no token. Also returns the certificate, in PEM.
+    pub async fn for_owners_kubectl() -> Result<(Self, String)> {
+        let failed = |error: &dyn std::error::Error| Error::new(ErrorKind::Internal, error.to_string());
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).map_err(|error| failed(&error))?;
+        let private = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+        let tls = acceptor(vec![made.cert.der().clone()], private).map_err(|error| failed(&error))?;
+        Ok((Self { tls: Some(tls), ..Self::for_owner().await? }, made.cert.pem()))
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+    }
+
+    pub fn read_token(&self) -> Option<&str> {
+        if let Holders::Token(token) = &self.access.read { Some(token) } else { None }
     }
 
     /// The address and the read token, a line each.
     pub fn directions(&self) -> String {
-        format!("{}\n{}\n", self.address, if let Holders::Token(token) = &self.access.read { token } else { "" })
+        format!("{}\n{}\n", self.address, self.read_token().unwrap_or_default())
     }
 
     /// Returns once it has stopped and its connections have closed.
@@ -162,16 +175,19 @@ async fn converse(
     connection.await.ok()
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and builds in a fraction of the time")]
-fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
+fn acceptor_from_files(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     let unusable = |path: &Path, error: &dyn std::error::Error| Error::invalid(error.to_string()).about(path.display());
     let certificates =
         CertificateDer::pem_file_iter(chain).and_then(Iterator::collect).map_err(|error| unusable(chain, &error))?;
     let private = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, &error))?;
-    let builder = ServerConfig::builder_with_provider(crypto::ring::default_provider().into())
-        .with_safe_default_protocol_versions();
-    let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, private));
-    let mut config = config.map_err(|error| unusable(chain, &error))?;
+    acceptor(certificates, private).map_err(|error| unusable(chain, &error))
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and builds in a fraction of the time")]
+fn acceptor(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<TlsAcceptor, rustls::Error> {
+    let builder = ServerConfig::builder_with_provider(crypto::ring::default_provider().into());
+    let mut config =
+        builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config).into())
 }

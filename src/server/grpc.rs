@@ -33,15 +33,24 @@ impl Service {
         Self { twin, calls: Calls::new(watch::channel(false).1), writer: None, importing: Semaphore::new(1).into() }
     }
 
-    pub fn new(twin: Arc<Twin>, queue: Option<CommitQueue>, stopped: watch::Receiver<bool>) -> Result<Self> {
+    pub(super) fn new(twin: Arc<Twin>, queue: Option<CommitQueue>, calls: Calls) -> Result<Self> {
         let writer = queue.map(|queue| twin.redactor().map(|redactor| (queue, redactor))).transpose()?;
-        Ok(Self { calls: Calls::new(stopped), writer, ..Self::read_only(twin) })
+        Ok(Self { calls, writer, ..Self::read_only(twin) })
     }
 
     fn writer(&self) -> Result<(CommitQueue, Redactor)> {
         self.writer.clone().ok_or_else(|| {
             Error::new(ErrorKind::Precondition, "this twin answers from files, and has no store to write to")
         })
+    }
+
+    async fn single<R: Send + 'static, T: Send + 'static>(
+        &self,
+        request: Request<R>,
+        ask: fn(&Arc<Reading>, R) -> Result<T>,
+    ) -> Reply<T> {
+        let reading = self.twin.reading();
+        Ok(Response::new(self.calls.compute(move || ask(&reading, request.into_inner())).await?))
     }
 
     fn answer<R: Send + 'static, V: Weighed + Send + 'static, T: Send + 'static>(
@@ -133,8 +142,7 @@ impl TwinService for Service {
     }
 
     async fn why(&self, request: Request<WhyRequest>) -> Reply<WhyResponse> {
-        let reading = self.twin.reading();
-        Ok(Response::new(self.calls.compute(move || reading.why(request.into_inner())).await?))
+        self.single(request, Reading::why).await
     }
 
     async fn get_startup(&self, request: Request<GetStartupRequest>) -> Reply<Self::GetStartupStream> {
@@ -184,6 +192,18 @@ impl TwinService for Service {
             assumptions: ASSUMPTIONS.map(String::from).into(),
         };
         self.answer(request, Reading::what_if, reply)
+    }
+
+    async fn get_overview(&self, _: Request<GetOverviewRequest>) -> Reply<GetOverviewResponse> {
+        Ok(Response::new(self.twin.reading().overview()))
+    }
+
+    async fn get_lanes(&self, request: Request<GetLanesRequest>) -> Reply<GetLanesResponse> {
+        self.single(request, Reading::lanes).await
+    }
+
+    async fn get_map(&self, request: Request<GetMapRequest>) -> Reply<GetMapResponse> {
+        self.single(request, Reading::map).await
     }
 
     async fn get_record(&self, request: Request<GetRecordRequest>) -> Reply<GetRecordResponse> {

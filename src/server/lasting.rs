@@ -11,7 +11,7 @@ use super::streaming::Outlet;
 use crate::api::*;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ingest::{Redactor, record_from_client};
-use crate::twin::{Answer, CommitQueue, Follower, IncidentWatcher, Interest, Page, Reading, ViewWatcher};
+use crate::twin::{Answer, CommitQueue, Follower, IncidentWatcher, Interest, Page, Reading, ViewWatcher, check_speed};
 
 /// Requests of one stream that may await their fsync together.
 const APPENDS_IN_FLIGHT: usize = 256;
@@ -59,9 +59,8 @@ pub async fn replay(
 ) -> Result<()> {
     let ReplayRequest { kind, scope, from, to, speed, follow, after_seq } = request;
     let reading = readings.borrow_and_update().clone();
-    if !(speed == 0.0 || (1e-3..f64::INFINITY).contains(&speed)) {
-        return Err(Error::invalid("the speed must be 0, or at least 0.001"));
-    } else if to.is_some() && follow || after_seq.is_some() && from.or(to).is_some() {
+    check_speed(speed)?;
+    if to.is_some() && follow || after_seq.is_some() && from.or(to).is_some() {
         return Err(Error::invalid("a replay that follows has no end, and one that resumes has no span"));
     } else if follow && !reading.is_live() {
         return Err(Error::new(ErrorKind::Precondition, "only a running server can be followed")

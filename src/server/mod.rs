@@ -3,8 +3,10 @@
 mod access;
 mod door;
 mod grpc;
+mod kubernetes;
 mod lasting;
 mod metrics;
+mod page;
 mod status;
 mod streaming;
 mod upkeep;
@@ -19,10 +21,14 @@ pub use door::{Door, DoorOptions};
 use futures_util::future::join_all;
 pub use grpc::Service;
 use http::StatusCode;
+pub use kubernetes::{Past, serve_past};
 use tokio::sync::watch;
 use tonic::service::Routes;
+use tonic_web::GrpcWebLayer;
+use tower::Layer;
 
 use self::metrics::Metrics;
+use self::streaming::Calls;
 use crate::api::DESCRIPTORS;
 use crate::api::twin_service_server::TwinServiceServer;
 use crate::error::Result;
@@ -69,8 +75,9 @@ impl Server {
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let service = Service::new(self.twin.clone(), self.queue.clone(), stopped)?;
-        let grpc = Routes::new(TwinServiceServer::new(service))
+        let calls = Calls::new(stopped);
+        let service = Service::new(self.twin.clone(), self.queue.clone(), calls.clone())?;
+        let grpc = Routes::new(GrpcWebLayer::new().layer(TwinServiceServer::new(service)))
             .add_service(health)
             .add_service(reflection().build_v1().expect("descriptors from the build"))
             .add_service(reflection().build_v1alpha().expect("descriptors from the build"));
@@ -80,6 +87,8 @@ impl Server {
             false => (StatusCode::SERVICE_UNAVAILABLE, "the first lists are being read\n"),
         };
         Ok((grpc.into_axum_router())
+            .merge(page::router())
+            .merge(kubernetes::router(self.twin.clone(), calls))
             .route("/livez", get(async || "alive\n"))
             .route("/readyz", get(readiness))
             .route("/metrics", get(async move || metrics.scrape().await)))

@@ -60,14 +60,11 @@ pub struct Calls {
     open: Arc<Semaphore>,
     working: Arc<Semaphore>,
     /// Each call that waits to start working holds a copy.
-    queued: Arc<Queue>,
+    queued: Arc<()>,
     paced: Arc<Semaphore>,
     cores: Arc<Semaphore>,
     stopped: watch::Receiver<bool>,
 }
-
-#[derive(Default)]
-struct Queue(Arc<()>);
 
 /// One call's way to its client.
 pub struct Outlet<T> {
@@ -137,7 +134,7 @@ impl<T: Send + 'static> Outlet<T> {
                         .map(|room| room.send(reply))
                         .map_err(|_| Error::new(ErrorKind::Closed, "the client has gone"));
                 }
-                Err(_) if self.working.is_some() && Arc::strong_count(&self.calls.queued.0) > 1 => {
+                Err(_) if self.working.is_some() && Arc::strong_count(&self.calls.queued) > 1 => {
                     return Err(Error::new(
                         ErrorKind::Exhausted,
                         "the answer was not being read, and other calls were waiting",
@@ -151,7 +148,7 @@ impl<T: Send + 'static> Outlet<T> {
     /// From here until it rests, the call counts as working.
     pub async fn compute<V: Send + 'static>(&mut self, work: impl FnOnce() -> Result<V> + Send + 'static) -> Result<V> {
         if self.working.is_none() {
-            let _queued = Arc::clone(&self.calls.queued.0);
+            let _queued = Arc::clone(&self.calls.queued);
             self.working = self.calls.working.clone().acquire_owned().await.ok();
         }
         self.calls.compute(work).await

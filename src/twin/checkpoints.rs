@@ -76,7 +76,7 @@ fn make(log: &Log, time: i64) -> Result<()> {
         let mut reader = snapshot.reader();
         let states = fold::states(&mut reader, piece, time)?;
         let kept = states.into_iter().filter(|(_, state)| !state.is_spent(time));
-        Ok((kept.map(|(key, state)| (key, fold::encode(&state))).collect::<Vec<_>>(), reader.into_losses()))
+        Ok((kept.map(|(key, state)| (key, fold::encode(&state))).collect::<Vec<_>>(), reader.take_losses()))
     };
     let (mut builder, mut losses) = (log.start_checkpoint(time, snapshot.last_seq()), BTreeSet::new());
     for pieces in fold::pieces(&snapshot, &key::all_subjects(), time)?.chunks(rayon::current_num_threads()) {

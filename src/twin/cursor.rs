@@ -17,6 +17,7 @@ use crate::view::{Cluster, Heard, Listener, MEMORY, SubjectState, Tracked};
 
 /// After a larger import, loading afresh is quicker than taking its records one subject at a time.
 const CATCH_UP_RECORDS_MAX: u64 = 20_000;
+const PIECES_LOADED_MAX: usize = 256;
 
 #[derive(Clone, Default)]
 pub struct Cursor {
@@ -49,14 +50,14 @@ impl Cursor {
     pub fn at(snapshot: &Snapshot, ranges: &[KeyRange], time: i64) -> Result<Self> {
         let forgotten_at = snapshot.checkpoint_at(time).map(|checkpoint| checkpoint.time);
         let mut cursor = Self { forgotten_at, seq: snapshot.last_seq(), ..Self::default() };
-        let load = |piece: &KeyRange| {
-            let mut reader = snapshot.reader();
-            let states = fold::states(&mut reader, piece, time)?;
+        let load = |reader: &mut Reader, piece: &KeyRange| {
+            let states = fold::states(reader, piece, time)?;
             let subjects = states.into_iter().map(|(key, state)| track(&key, state, time)).collect();
-            Ok(Stride::<()> { subjects, changes: Vec::new(), losses: reader.into_losses() })
+            Ok(Stride::<()> { subjects, changes: Vec::new(), losses: reader.take_losses() })
         };
-        for range in ranges {
-            cursor.take(fold::pieces(snapshot, range, time)?.par_iter().map(load).collect::<Result<_>>()?);
+        let pieces = ranges.iter().map(|range| fold::pieces(snapshot, range, time)).collect::<Result<Vec<_>>>()?;
+        for pieces in pieces.concat().chunks(PIECES_LOADED_MAX) {
+            cursor.take(pieces.par_iter().map_init(|| snapshot.reader(), load).collect::<Result<_>>()?);
         }
         Ok(cursor)
     }
@@ -90,7 +91,7 @@ impl Cursor {
         let until = entries.iter().map(|entry| entry.time).max().filter(|_| is_unknowing).unwrap_or(i64::MAX);
         let keep = keep
             .map(|keep| move |heard: Heard| arrivals.contains(&heard.observation().entry.seq).then(|| keep(heard))?);
-        let stride = self.stride(reader, fold::observations(entries)?, until, keep.as_ref())?;
+        let stride = self.stride(&mut reader, fold::observations(entries)?, until, keep.as_ref())?;
         self.seq = last_seq;
         Ok(self.take(vec![stride]))
     }
@@ -105,14 +106,13 @@ impl Cursor {
     ) -> Result<Vec<T>> {
         let window = Window::between(from, until);
         let keep = |heard: Heard| (heard.observation().time >= from).then(|| keep(heard))?;
-        let stride = |piece: &KeyRange| {
-            let mut reader = snapshot.reader();
+        let stride = |reader: &mut Reader, piece: &KeyRange| {
             let records = fold::observations(reader.scan(piece, window)?)?;
             self.stride(reader, records, until, Some(&keep))
         };
         let pieces =
             ranges.iter().map(|range| fold::pieces_of_window(snapshot, range, window)).collect::<Result<Vec<_>>>()?;
-        let strides = pieces.concat().par_iter().map(stride).collect::<Result<_>>()?;
+        let strides = pieces.concat().par_iter().map_init(|| snapshot.reader(), stride).collect::<Result<_>>()?;
         let changes = self.take(strides);
         self.forget(until);
         Ok(changes)
@@ -120,7 +120,7 @@ impl Cursor {
 
     fn stride<T>(
         &self,
-        mut reader: Reader,
+        reader: &mut Reader,
         mut records: Vec<Observation>,
         until: i64,
         keep: Option<&impl Fn(Heard) -> Option<T>>,
@@ -134,11 +134,11 @@ impl Cursor {
             let applied_until = known.map(|known| known.applied_until).max(self.forgotten_at).unwrap_or(i64::MIN);
             let mut state = known.map(|known| known.state.clone()).unwrap_or_default();
             let progress = Progress { applied_until, forgotten_at: self.forgotten_at };
-            fold::extend(&mut reader, &mut state, progress, records, until, &mut listener)?;
+            fold::extend(reader, &mut state, progress, records, until, &mut listener)?;
             let newest = records.iter().map(|record| record.entry.time).fold(applied_until, i64::max);
             subjects.push(track(&key, state, newest));
         }
-        Ok(Stride { subjects, changes, losses: reader.into_losses() })
+        Ok(Stride { subjects, changes, losses: reader.take_losses() })
     }
 
     fn take<T>(&mut self, strides: Vec<Stride<T>>) -> Vec<T> {

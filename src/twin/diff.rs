@@ -46,7 +46,7 @@ impl Reading {
             };
             let compare = |piece: &KeyRange| {
                 let mut reader = reading.snapshot.reader();
-                Ok((compare_piece(&mut reader, piece, span, is_picked)?, reader.into_losses()))
+                Ok((compare_piece(&mut reader, piece, span, is_picked)?, reader.take_losses()))
             };
             let (items, losses): (Vec<_>, Vec<_>) = wave.par_iter().map(compare).collect::<Result<_>>()?;
             let losses = losses.into_iter().flatten().collect();

@@ -42,7 +42,11 @@ impl Reading {
             }))
         })?;
         let (scanned, paged) = (self.clone(), self.clone());
-        let windows = self.windows(span).into_iter().map(move |window| scanned.records(&ranges, window));
+        // What was worked out from a list is worked out again when the list is imported.
+        let is_evidence =
+            |it: &Observation| !it.body.inferred || matches!(it.body.role(), Role::Revision | Role::Notice);
+        let windows =
+            self.windows_of(&ranges, span).into_iter().map(move |window| scanned.records(&ranges, window, is_evidence));
         Ok(Box::new(existing.chain(windows).map(move |found| {
             let Found { mut items, doubts } = found?;
             let is_other_namespace = |key: Key| key.kind == kinds::NAMESPACE && ![key.name, ""].contains(&&*namespace);
@@ -51,17 +55,21 @@ impl Reading {
         })))
     }
 
-    fn records(&self, ranges: &[KeyRange], (from, to): (i64, i64)) -> Result<Found<Record>> {
+    pub(super) fn records(
+        &self,
+        ranges: &[KeyRange],
+        (from, to): (i64, i64),
+        is_wanted: impl Fn(&Observation) -> bool + Sync,
+    ) -> Result<Found<Record>> {
         let window = Window::between(from, to);
         let read = |piece: &KeyRange| {
             let mut reader = self.snapshot.reader();
             let mut observations = fold::observations(reader.scan(piece, window)?)?;
-            // What was worked out from a list is worked out again when the list is imported.
-            observations.retain(|it| !it.body.inferred || matches!(it.body.role(), Role::Revision | Role::Notice));
+            observations.retain(&is_wanted);
             observations.sort_by(|a, b| a.entry.key.cmp(&b.entry.key).then_with(|| order::compare(a, b)));
             let items =
                 observations.iter().filter_map(|it| record_of(&mut reader, it).transpose()).collect::<Result<_>>()?;
-            Ok(Found { items, doubts: Doubts { losses: reader.into_losses(), ..Doubts::default() } })
+            Ok(Found { items, doubts: Doubts { losses: reader.take_losses(), ..Doubts::default() } })
         };
         let pieces = ranges
             .iter()

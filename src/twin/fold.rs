@@ -46,7 +46,12 @@ pub fn observations(entries: impl IntoIterator<Item = Entry>) -> Result<Vec<Obse
 
 /// Cuts a range into pieces that can be folded apart.
 pub fn pieces(snapshot: &Snapshot, range: &KeyRange, until: i64) -> Result<Vec<KeyRange>> {
-    let checkpoint = snapshot.checkpoint_at(until).map(|it| &**it);
+    pieces_since(snapshot, range, until, until)
+}
+
+/// The same, for a fold that must hear of everything after `base`.
+pub fn pieces_since(snapshot: &Snapshot, range: &KeyRange, base: i64, until: i64) -> Result<Vec<KeyRange>> {
+    let checkpoint = snapshot.checkpoint_at(base).map(|it| &**it);
     Ok(snapshot.split(range, tail_of(checkpoint, until), checkpoint, BLOCKS_PER_PIECE)?)
 }
 

@@ -24,6 +24,11 @@ const REORDERED_MAX: usize = 50_000;
 /// Longer than an Event lives, and so longer than it can be listed again.
 const ECHO_MEMORY: i64 = 4 * HOUR;
 
+pub fn check_speed(speed: f64) -> Result<f64> {
+    let is_usable = speed == 0.0 || (1e-3..f64::INFINITY).contains(&speed);
+    is_usable.then_some(speed).ok_or_else(|| Error::invalid("the speed must be 0, or at least 0.001"))
+}
+
 /// Which changes someone wants.
 #[derive(Clone)]
 pub struct Interest {
@@ -227,7 +232,7 @@ impl Reading {
     pub(super) fn changes(self: &Arc<Self>, interest: Interest, span: (i64, i64)) -> Result<Answer<api::Change>> {
         let (reading, ranges) = (self.clone(), interest.ranges(self));
         let mut cursor = Cursor::at(&self.snapshot, &ranges, span.0 - 1)?;
-        let (mut windows, mut echoes) = (self.windows(span).into_iter(), Echoes::default());
+        let (mut windows, mut echoes) = (self.windows_of(&ranges, span).into_iter(), Echoes::default());
         let mut waiting = Vec::new().into_iter();
         Ok(Box::new(std::iter::from_fn(move || {
             if waiting.len() == 0 {
@@ -248,14 +253,15 @@ impl Reading {
         })))
     }
 
-    /// Cuts a span into spans that each hold a bounded number of records.
-    pub(super) fn windows(&self, (from, to): (i64, i64)) -> Vec<(i64, i64)> {
-        let (mut windows, mut start, mut records) = (Vec::new(), from, 0);
+    /// Cuts a span into spans that each hold a bounded number of the ranges' records.
+    pub(super) fn windows_of(&self, ranges: &[KeyRange], (from, to): (i64, i64)) -> Vec<(i64, i64)> {
+        let (mut windows, mut start, mut records) = (Vec::new(), from, 0.0);
+        let share = self.snapshot.share_of(ranges, Window::between(from, to));
         for (time, weight) in self.snapshot.density(Window::between(from, to - 1)) {
-            records += weight;
-            if records >= self.tuning.window_records && time >= start {
+            records += weight as f64 * share;
+            if records >= self.tuning.window_records as f64 && time >= start {
                 windows.push((start, time));
-                (start, records) = (time + 1, 0);
+                (start, records) = (time + 1, 0.0);
             }
         }
         windows.push((start, to));

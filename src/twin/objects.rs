@@ -8,7 +8,8 @@ use rayon::prelude::*;
 
 use super::reading::{Doubts, Found};
 use super::{Answer, Page, Reading, fold};
-use crate::api::{GetObjectsRequest, Object, Scope};
+use crate::analysis::fields::FieldSelector;
+use crate::api::{GetObjectsRequest, Object, Scope, Subject};
 use crate::error::{Error, Result};
 use crate::event::key::Key;
 use crate::event::{Observation, Source, WatchType, kinds};
@@ -26,18 +27,23 @@ impl Reading {
     /// Also returns the kind that the request's was taken to mean.
     pub fn objects(self: &Arc<Self>, request: GetObjectsRequest) -> Result<(String, Answer<Object>)> {
         let (kind, at) = (self.kind_named(&request.kind)?, self.resolve(request.at)?);
-        let scope = request.scope.unwrap_or_default();
+        let (scope, fields) =
+            (request.scope.unwrap_or_default(), FieldSelector::parse(&kind, &request.field_selector)?);
         if kind == kinds::EVENT {
-            let Found { items, doubts } = self.events(&scope, at)?;
+            let Found { mut items, doubts } = self.events(&scope, &fields, at)?;
             if items.is_empty() && !scope.name.is_empty() {
                 return Err(Error::not_found(format!("no Event {} existed at {}", scope.name, Time::from_nanos(at))));
             }
+            let place = |it: &Subject| (it.namespace.clone(), it.name.clone());
+            items.retain(|it| it.subject.as_ref().map(place) > request.after.as_ref().map(place));
             let page = Page { moment: self.moment(at, &scope.namespace, &[(&kind, &doubts)]), items };
             return Ok((kind, Box::new([Ok(page)].into_iter())));
         }
-        let object = |reader: &mut Reader, key: &[u8], life: &Life| {
-            let Some(revision) = life.revision else { return Ok(None) };
-            Ok(object_json(reader, key, life)?.map(|json| Object {
+        let name = fields.required("metadata.name").filter(|_| scope.name.is_empty()).unwrap_or(&scope.name).to_owned();
+        let object = move |reader: &mut Reader, key: &[u8], life: &Life| {
+            let is_on_node = fields.required("spec.nodeName").is_none_or(|node| node == life.node_name());
+            let Some(revision) = life.revision.filter(|_| is_on_node) else { return Ok(None) };
+            Ok(object_json(reader, key, life)?.filter(|json| fields.matches_text(json)).map(|json| Object {
                 subject: Some(Key::decode(key).subject(&life.uid)),
                 json,
                 seq: revision.seq,
@@ -45,7 +51,13 @@ impl Reading {
                 inferred: revision.inferred,
             }))
         };
-        let answer = self.select(&kind, &scope, at, object)?;
+        let mut ranges = self.keys(&kind, &scope.namespace, &name);
+        if let Some(after) = &request.after {
+            let start =
+                KeyRange::only(&Key::new(&kind, &after.namespace, &after.name).encode()).end.unwrap_or_default();
+            ranges = ranges.iter().filter_map(|range| range.from(&start)).collect();
+        }
+        let answer = self.select(&kind, &scope, &ranges, at, object)?;
         Ok((kind, answer))
     }
 
@@ -54,11 +66,12 @@ impl Reading {
         self: &Arc<Self>,
         kind: &str,
         scope: &Scope,
+        ranges: &[KeyRange],
         at: i64,
         map: impl Fn(&mut Reader, &[u8], &Life) -> Result<Option<T>> + Send + Sync + 'static,
     ) -> Result<Answer<T>> {
         let (name, selector) = (scope.name.clone(), scope.label_selector.parse::<Selector>()?);
-        let mut found = self.scan(&self.keys(kind, &scope.namespace, &name), at, move |reader, key, life| {
+        let mut found = self.scan(ranges, at, move |reader, key, life| {
             let is_picked = (name.is_empty() || Key::decode(key).name == name) && selector.selects(life.metadata());
             if is_picked { map(reader, key, life) } else { Ok(None) }
         })?;
@@ -80,7 +93,7 @@ impl Reading {
     }
 
     /// Events are filed under what they are about, and live so briefly that no checkpoint lists them.
-    pub(super) fn events(&self, scope: &Scope, at: i64) -> Result<Found<Object>> {
+    fn events(&self, scope: &Scope, fields: &FieldSelector, at: i64) -> Result<Found<Object>> {
         let (window, selector) =
             (Window::between(at - EVENT_LIFETIME_MAX, at), scope.label_selector.parse::<Selector>()?);
         let is_picked = |(namespace, name): (&str, &str)| {
@@ -93,13 +106,13 @@ impl Reading {
             let mut items = Vec::new();
             for same_subject in notices.chunk_by_mut(|a, b| a.entry.key == b.entry.key) {
                 for newest in unexpired(same_subject, at) {
-                    items.extend(event_object(&mut reader, newest, &selector)?);
+                    items.extend(event_object(&mut reader, newest, &selector, fields)?);
                 }
             }
-            Ok(Found { items, doubts: Doubts { losses: reader.into_losses(), ..Doubts::default() } })
+            Ok(Found { items, doubts: Doubts { losses: reader.take_losses(), ..Doubts::default() } })
         };
         let mut pieces = Vec::new();
-        for range in self.namespace_keys(&scope.namespace) {
+        for range in self.event_keys(&scope.namespace, fields) {
             pieces.extend(fold::pieces_of_window(&self.snapshot, &range, window)?);
         }
         let mut found: Found<_> = pieces.par_iter().map(read).collect::<Result<Vec<_>>>()?.into_iter().collect();
@@ -107,10 +120,17 @@ impl Reading {
         Ok(found)
     }
 
+    /// Where the Events of a namespace are filed, or those about the name that the fields require.
+    pub(super) fn event_keys(&self, namespace: &str, fields: &FieldSelector) -> Vec<KeyRange> {
+        let Some(name) = fields.required("involvedObject.name") else { return self.namespace_keys(namespace) };
+        let is_meant =
+            |kind: &&str| fields.required("involvedObject.kind").is_none_or(|it| kind.split('.').next() == Some(it));
+        self.stored_kinds().filter(is_meant).flat_map(|kind| self.keys(kind, namespace, name)).collect()
+    }
+
     /// The keys of everything in a namespace, and of everything that is in none.
     pub(super) fn namespace_keys(&self, namespace: &str) -> Vec<KeyRange> {
-        let kinds = self.snapshot.families().into_keys().filter(|kind| !kind.is_empty());
-        kinds.flat_map(|kind| self.keys(kind, namespace, "")).collect()
+        self.stored_kinds().flat_map(|kind| self.keys(kind, namespace, "")).collect()
     }
 }
 
@@ -133,12 +153,18 @@ pub(super) fn unexpired(notices: &mut [Observation], at: i64) -> impl Iterator<I
     newest.into_values().filter(|it| it.body.watch_type() != WatchType::Deleted).filter(is_alive)
 }
 
-fn event_object(reader: &mut Reader, notice: &Observation, selector: &Selector) -> Result<Option<Object>> {
+fn event_object(
+    reader: &mut Reader,
+    notice: &Observation,
+    selector: &Selector,
+    fields: &FieldSelector,
+) -> Result<Option<Object>> {
     let Some(json) = evidence(reader, &notice.entry.key, notice.entry.seq)? else { return Ok(None) };
     let read = |event: json::Json| {
         let metadata = event.get("metadata");
         let key = Key::new(kinds::EVENT, metadata.get("namespace").str(), metadata.get("name").str());
-        selector.matches(&metadata.get("labels").string_map()).then(|| key.subject(metadata.get("uid").str()))
+        (selector.matches(&metadata.get("labels").string_map()) && fields.matches(event))
+            .then(|| key.subject(metadata.get("uid").str()))
     };
     let subject = json::parse(&mut json.clone().into_bytes(), read).ok().flatten();
     let (seq, time, inferred) = (notice.entry.seq, Some(Time::from_nanos(notice.time)), notice.body.inferred);

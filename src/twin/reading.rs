@@ -98,7 +98,7 @@ impl Reading {
             records: kinds.values().sum(),
             last_seq: snapshot.last_seq(),
             kinds,
-            gaps: self.coverage().gaps(("", "")).into_iter().chain(snapshot.losses().map(gap_of)).collect(),
+            gaps: self.all_gaps(),
             segments: snapshot.summaries().count() as u64,
             segment_bytes: snapshot.segment_bytes(),
             checkpoints: snapshot.checkpoints().len() as u64,
@@ -109,14 +109,18 @@ impl Reading {
         }
     }
 
-    pub(super) fn range(&self) -> Result<(i64, i64)> {
+    pub(super) fn all_gaps(&self) -> Vec<Gap> {
+        self.coverage().gaps(("", "")).into_iter().chain(self.snapshot.losses().map(gap_of)).collect()
+    }
+
+    pub fn range(&self) -> Result<(i64, i64)> {
         let empty =
             || Error::new(ErrorKind::OutOfRange, "the record is empty").advise("import or append something first");
         self.snapshot.span().ok_or_else(empty)
     }
 
     /// The end of the record, if no point is given.
-    pub(super) fn resolve(&self, point: Option<Point>) -> Result<i64> {
+    pub fn resolve(&self, point: Option<Point>) -> Result<i64> {
         let (start, end) = self.range()?;
         let time = self.time_of(point)?.unwrap_or(end);
         if (start..=end).contains(&time) { Ok(time) } else { Err(self.outside(time)) }
@@ -146,9 +150,7 @@ impl Reading {
 
     fn outside(&self, time: i64) -> Error {
         let (start, end) = self.snapshot.span().unwrap_or_default();
-        let side = if time < start { "before" } else { "after" };
-        let [time, start, end] = [time, start, end].map(Time::from_nanos);
-        Error::new(ErrorKind::OutOfRange, format!("{time} is {side} the record, which runs from {start} to {end}"))
+        outside_record(Time::from_nanos(time), (Time::from_nanos(start), Time::from_nanos(end)))
     }
 
     pub(super) fn observation(&self, seq: u64) -> Result<Observation> {
@@ -164,10 +166,13 @@ impl Reading {
         })
     }
 
+    pub fn stored_kinds(&self) -> impl Iterator<Item = &str> {
+        self.snapshot.families().into_keys().filter(|kind| !kind.is_empty())
+    }
+
     /// The kind that a word such as `po` names.
     pub(super) fn kind_named(&self, word: &str) -> Result<String> {
-        let stored = self.snapshot.families().into_keys().filter(|kind| !kind.is_empty());
-        let all: Vec<_> = kinds::KNOWN.iter().map(|known| known.kind).chain(stored).collect();
+        let all: Vec<_> = kinds::KNOWN.iter().map(|known| known.kind).chain(self.stored_kinds()).collect();
         let found =
             all.iter().find(|kind| **kind == word).or_else(|| all.iter().find(|kind| kinds::is_named(kind, word)));
         found.map(|&kind| kind.into()).ok_or_else(|| {
@@ -263,7 +268,7 @@ impl Reading {
                 found.doubts.oldest_sighting = found.doubts.oldest_sighting.min(life.seen);
             }
         }
-        found.doubts.losses = reader.into_losses();
+        found.doubts.losses = reader.take_losses();
         found.doubts.losses.extend(live.iter().flat_map(|live| live.losses.iter().cloned()));
         Ok(found)
     }
@@ -309,6 +314,11 @@ impl Reading {
         let (range, horizon) = (|| self.snapshot.span().unwrap_or_default(), self.snapshot.horizon());
         self.coverage.get_or_init(|| Coverage::new(range(), horizon, self.claims().iter().map(|fact| &**fact)))
     }
+}
+
+pub fn outside_record(time: Time, (start, end): (Time, Time)) -> Error {
+    let side = if time < start { "before" } else { "after" };
+    Error::new(ErrorKind::OutOfRange, format!("{time} is {side} the record, which runs from {start} to {end}"))
 }
 
 fn bounds(range: &KeyRange) -> (Bound<&Bytes>, Bound<&Bytes>) {

@@ -55,7 +55,7 @@ pub fn expire(log: &Log, retention: Retention, now: i64) -> Result<bool> {
                 kept.extend(evidence.map(|evidence| Record { entry: entry.clone(), evidence }));
             }
         }
-        Ok((kept, readers.doomed.into_losses()))
+        Ok((kept, readers.doomed.take_losses()))
     };
 
     let (mut base, mut losses) = (log.start_segment(), BTreeSet::new());

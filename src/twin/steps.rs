@@ -23,7 +23,13 @@ pub(super) struct Walk {
 
 impl Walk {
     pub fn new(reading: &Arc<Reading>, ranges: Vec<KeyRange>, span: (i64, i64)) -> Self {
-        Self { reading: reading.clone(), windows: reading.windows(span).into_iter(), ranges, span, cursor: None }
+        Self {
+            reading: reading.clone(),
+            windows: reading.windows_of(&ranges, span).into_iter(),
+            ranges,
+            span,
+            cursor: None,
+        }
     }
 
     /// Returns false once the span is over.
@@ -48,13 +54,29 @@ impl Walk {
         Ok(true)
     }
 
-    /// For a few subjects. Returns their state at the end.
-    pub fn run(mut self, mut visit: impl FnMut(&Step)) -> Result<Cluster> {
-        while self.advance(&mut visit)? {}
-        Ok(self.cursor.unwrap_or_default().cluster)
+    /// A page for each window, of what `gather` makes of its steps. The state at the start is left out.
+    pub fn pages<T: 'static>(
+        mut self,
+        namespace: &str,
+        gather: impl Fn(Vec<Step>) -> Result<Vec<T>> + Send + 'static,
+    ) -> Result<Answer<T>> {
+        let namespace = namespace.to_owned();
+        self.advance(&mut |_| {})?;
+        Ok(Box::new(std::iter::from_fn(move || {
+            let mut steps = Vec::new();
+            let advanced = self.advance(&mut |step| steps.push(step.clone())).map(|goes_on| goes_on.then_some(steps));
+            let items = advanced.transpose()?.and_then(&gather);
+            Some(items.map(|items| Page { moment: self.moment(&namespace), items }))
+        })))
     }
 
-    fn moment(&self, namespace: &str) -> Moment {
+    /// For a few subjects.
+    pub fn run(&mut self, mut visit: impl FnMut(&Step)) -> Result<()> {
+        while self.advance(&mut visit)? {}
+        Ok(())
+    }
+
+    pub fn moment(&self, namespace: &str) -> Moment {
         let losses = self.cursor.as_ref().map(|cursor| cursor.losses.clone()).unwrap_or_default();
         self.reading.span_moment(self.span, (kinds::POD, namespace), &losses)
     }

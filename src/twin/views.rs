@@ -28,17 +28,18 @@ impl Reading {
     pub(super) fn conditions_at(self: &Arc<Self>, scope: &Scope, at: i64) -> Result<Answer<PodConditions>> {
         let pod = |_: &mut Reader, key: &[u8], life: &Life| Ok(Some(conditions(Key::decode(key), life)));
         let (reading, mut heard) = (self.clone(), None::<HashSet<String>>);
-        Ok(Box::new(self.select(POD, scope, at, pod)?.map(move |page| {
-            let mut page = page?;
-            match (&mut page.items[..], &heard) {
-                (pods @ ([] | [_]), None) => reading.mark_stale(pods, at)?,
-                (pods, Some(heard)) => reading.mark_stale_among(pods, heard),
-                (pods, None) => {
-                    reading.mark_stale_among(pods, heard.insert(reading.heard_nodes(&reading.keys(NODE, "", ""), at)?))
+        Ok(Box::new(self.select(POD, scope, &self.keys(POD, &scope.namespace, &scope.name), at, pod)?.map(
+            move |page| {
+                let mut page = page?;
+                match (&mut page.items[..], &heard) {
+                    (pods @ ([] | [_]), None) => reading.mark_stale(pods, at)?,
+                    (pods, Some(heard)) => reading.mark_stale_among(pods, heard),
+                    (pods, None) => reading
+                        .mark_stale_among(pods, heard.insert(reading.heard_nodes(&reading.keys(NODE, "", ""), at)?)),
                 }
-            }
-            Ok(page)
-        })))
+                Ok(page)
+            },
+        )))
     }
 
     /// Looks up only these pods' nodes.
@@ -108,6 +109,11 @@ impl Reading {
         })
     }
 
+    pub(super) fn owners(self: &Arc<Self>, namespace: &str, at: i64) -> Result<Owners> {
+        let between = self.keys_of(&INTERMEDIATE_KINDS, namespace);
+        Ok(self.collect(&between, at, |key, life| Some(Owners::entry(key, life)))?.items.into_iter().collect())
+    }
+
     /// One for each namespace in which the measure picks a group.
     pub(super) fn spreads(
         self: &Arc<Self>,
@@ -116,9 +122,7 @@ impl Reading {
         nodes: &Arc<Nodes>,
         at: i64,
     ) -> Result<Found<Spread>> {
-        let between = self.keys_of(&INTERMEDIATE_KINDS, namespace);
-        let owners: Owners =
-            self.collect(&between, at, |key, life| Some(Owners::entry(key, life)))?.items.into_iter().collect();
+        let owners = self.owners(namespace, at)?;
         let pod = |key: Key, life: &Life| Some((key.namespace.to_owned(), skew::Pod::new(key, life)?));
         let Found { items: pods, doubts } = self.collect(&self.keys(POD, namespace, ""), at, pod)?;
         let (mut pods, mut spreads) = (pods.into_iter().peekable(), Vec::new());

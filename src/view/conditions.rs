@@ -70,6 +70,10 @@ pub fn has_sandbox(pod: &Pod) -> bool {
     pod.sandbox().status == "True"
 }
 
+pub fn is_initialized(pod: &Pod) -> bool {
+    pod.initialized().status == "True"
+}
+
 pub fn are_containers_ready(life: &Life) -> bool {
     life.condition("ContainersReady")
         .map_or_else(|| Pod::new(life).containers_ready().status == "True", |it| it.status() == "True")

@@ -66,6 +66,11 @@ impl SubjectState {
         self.life.as_ref().filter(|life| life.removed.is_none())
     }
 
+    /// The record that removed the name's last holder, if it has none now.
+    pub fn removed_by(&self) -> Option<u64> {
+        Some(self.life.as_ref().filter(|life| life.removed.is_some())?.revision?.seq)
+    }
+
     /// What Events say of an object that was never seen itself.
     pub fn hearsay(&self) -> Option<Life> {
         let early = self.early.as_ref().filter(|_| self.life.is_none())?;

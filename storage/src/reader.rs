@@ -117,9 +117,9 @@ impl<'a> Reader<'a> {
         Ok(None)
     }
 
-    /// The damage that the reads so far have met.
-    pub fn into_losses(self) -> BTreeSet<Loss> {
-        self.losses
+    /// The damage that the reads have met since it was last taken.
+    pub fn take_losses(&mut self) -> BTreeSet<Loss> {
+        std::mem::take(&mut self.losses)
     }
 
     fn index(&mut self, segment: &Table) -> Result<Option<std::sync::Arc<Opened>>> {

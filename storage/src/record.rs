@@ -81,6 +81,11 @@ impl KeyRange {
         *self.start <= *key && self.ends_after(key)
     }
 
+    /// The part that is not before a key, if there is any.
+    pub fn from(&self, key: &Bytes) -> Option<Self> {
+        self.ends_after(key).then(|| Self { start: key.max(&self.start).clone(), end: self.end.clone() })
+    }
+
     /// The pieces that ascending keys inside the range cut it into.
     pub fn cut_at(&self, cuts: Vec<Bytes>) -> Vec<Self> {
         let starts = std::iter::once(&self.start).chain(&cuts).cloned();

@@ -1,6 +1,6 @@
 //! The log as it stood at one commit. Later commits, seals and checkpoints do not change it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -140,6 +140,23 @@ impl Snapshot {
         }
         times.sort_unstable();
         times
+    }
+
+    /// About what share of a window's sealed records lies in some ranges, going by its largest segment.
+    pub fn share_of(&self, ranges: &[KeyRange], window: Window) -> f64 {
+        let largest = self.segments.iter().filter(|it| it.may_touch(window)).max_by_key(|it| it.summary.records);
+        let Some(opened) = largest.and_then(|segment| segment.index().ok().flatten()) else { return 1.0 };
+        let blocks = ranges.iter().flat_map(|range| opened.index.select(range, Window::ALL)).map(|(number, _)| number);
+        blocks.collect::<BTreeSet<_>>().len().max(1) as f64 / opened.index.blocks.len().max(1) as f64
+    }
+
+    /// Spans, each with about how many records it holds. They may overlap.
+    pub fn activity(&self) -> impl Iterator<Item = ((i64, i64), u64)> {
+        let sealed = self.summaries().flat_map(|summary| {
+            let starts = summary.times.first().into_iter().chain(&summary.times);
+            starts.zip(summary.weighted_times()).map(|(start, (end, records))| ((*start, end), records))
+        });
+        sealed.chain(self.unsealed.iter().filter_map(|(_, extent)| Some((extent.span?, extent.records))))
     }
 
     /// Cuts a range into pieces of about `blocks` blocks each, which can be read apart.

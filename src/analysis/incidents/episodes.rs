@@ -71,6 +71,10 @@ impl Episodes {
         self.ended.iter().chain(self.open.values())
     }
 
+    pub fn owners(&self) -> &Owners {
+        &self.owners
+    }
+
     pub fn step(&mut self, step: &Step) {
         let (key, now) = (step.key(), step.time());
         let before = self.cluster.subjects.insert(step.key.clone(), step.after.clone());

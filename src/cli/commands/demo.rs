@@ -1,5 +1,7 @@
 //! `demo`: imports a recording that ships with the binary, and runs real commands against it.
 
+use std::io::IsTerminal;
+
 use clap::Parser;
 
 use crate::cli::Outcome;
@@ -29,7 +31,7 @@ const FURTHER: [&str; 7] = [
     "report",
 ];
 
-pub async fn run(options: &Options) -> Result<Outcome> {
+pub async fn run(listen: Option<String>, options: &Options) -> Result<Outcome> {
     let cache = || dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("kubetwin").join("demo");
     let store = options.store.clone().unwrap_or_else(cache);
     // A server that holds the demo's store has the recording already.
@@ -50,5 +52,12 @@ pub async fn run(options: &Options) -> Result<Outcome> {
     say("# There is more in the recording. Go on from here:")?;
     say(&format!("export KUBETWIN_STORE='{}'", store.display().to_string().replace('\'', r"'\''")))?;
     FURTHER.iter().try_for_each(|command| say(&format!("kubetwin {command}")))?;
-    Ok(Outcome::Sound)
+    let listen = listen.or(std::io::stdout().is_terminal().then(|| "127.0.0.1:0".into()));
+    let Some(listen) = listen.filter(|_| !Twin::is_held(&store)) else {
+        return say("kubetwin serve    # for the web page").map(|()| Outcome::Sound);
+    };
+    say("")?;
+    say("# The web page is served until you press Ctrl-C.")?;
+    let Cli { command, options } = Cli::parse_from(["kubetwin", "serve", &format!("--listen={listen}")]);
+    Box::pin(super::run(Cli { command, options: Options { store: Some(store), ..options } })).await
 }

@@ -25,7 +25,7 @@ pub struct Extras {
     pub labels: bool,
 }
 
-pub async fn run(session: &mut Session, words: &[String], extras: Extras) -> Result<()> {
+pub async fn run(session: &mut Session, words: &[String], field_selector: &str, extras: Extras) -> Result<()> {
     let wanted = kinds_and_names(words)?;
     if let [("record" | "records", number)] = wanted[..] {
         return record(session, number).await;
@@ -44,7 +44,13 @@ pub async fn run(session: &mut Session, words: &[String], extras: Extras) -> Res
     };
     let mut standing = Standing::default();
     for (kind, name) in wanted {
-        let request = GetObjectsRequest { kind: kind.into(), scope: Some(options.scope(name)), at };
+        let request = GetObjectsRequest {
+            kind: kind.into(),
+            scope: Some(options.scope(name)),
+            at,
+            field_selector: field_selector.into(),
+            after: None,
+        };
         let mut pages = session.client.get_objects(request).await?.into_inner();
         while let Some(GetObjectsResponse { mut moment, items, kind }) = pages.message().await? {
             if items.is_empty() && words == ["all"] {
@@ -128,7 +134,8 @@ impl Printer<'_> {
         if self.tables.last().is_none_or(|(last, _)| last != kind) {
             let headings: Vec<_> =
                 columns.headings[..shown].iter().copied().chain(self.extras.labels.then_some("LABELS")).collect();
-            let new = if first.namespace.is_empty() { Table::new } else { Table::namespaced };
+            let is_namespaced = kinds::lookup(kind).map_or(!first.namespace.is_empty(), |known| known.namespaced);
+            let new = if is_namespaced { Table::namespaced } else { Table::new };
             self.tables.push((kind.into(), new(self.options, &headings)));
         }
         let row = |object: Object| {

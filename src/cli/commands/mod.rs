@@ -10,6 +10,7 @@ mod get;
 mod history;
 pub(super) mod import;
 mod incidents;
+mod kubectl;
 mod lifecycle;
 mod node_agent;
 mod serve;
@@ -28,7 +29,9 @@ use crate::ingest::live::Connection;
 
 pub async fn run(Cli { command, options }: Cli) -> Result<Outcome> {
     match command {
-        Command::Demo => demo::run(&options).await,
+        Command::Demo { listen } => demo::run(listen, &options).await,
+        Command::Kubectl { speed, arguments } => kubectl::run(options, speed, arguments).await,
+        Command::Kubeconfig { speed } => kubectl::print_config(options, speed).await,
         Command::Import { paths } => import::run(&paths, &options).await,
         Command::Serve { serving } => serve::run(&serving, None, &options).await,
         Command::Record { kubeconfig, context, kinds, serving } => {
@@ -46,9 +49,14 @@ pub async fn run(Cli { command, options }: Cli) -> Result<Outcome> {
 async fn read(command: Command, options: Options) -> Result<Outcome> {
     let mut session = Session::open(options).await?;
     match command {
-        Command::Get { what, show_managed_fields, show_labels } => {
-            get::run(&mut session, &what, get::Extras { managed_fields: show_managed_fields, labels: show_labels })
-                .await?;
+        Command::Get { what, show_managed_fields, show_labels, field_selector } => {
+            get::run(
+                &mut session,
+                &what,
+                &field_selector.unwrap_or_default(),
+                get::Extras { managed_fields: show_managed_fields, labels: show_labels },
+            )
+            .await?;
         }
         Command::Conditions { pod } => conditions::run(&mut session, &pod).await?,
         Command::Skew { workload, topology_key } => skew::run(&mut session, &workload, topology_key).await?,
@@ -66,9 +74,7 @@ async fn read(command: Command, options: Options) -> Result<Outcome> {
         Command::Export => export::run(&mut session).await?,
         Command::Status => store::status(&mut session).await?,
         Command::Verify => store::verify(&mut session).await?,
-        Command::Demo | Command::Import { .. } | Command::Serve { .. } | Command::Record { .. } => {
-            unreachable!("these write")
-        }
+        _ => unreachable!("`run` takes the others"),
     }
     let outcome = session.outcome;
     session.close();

@@ -70,7 +70,7 @@ pub async fn run(serving: &Serving, recording: Option<Recording>, options: &Opti
     info!(
         "Serving {} on {}",
         store.as_ref().map_or("the files".into(), |store| store.display().to_string()),
-        door.address()
+        door.url()
     );
 
     let (queue, ledger) =

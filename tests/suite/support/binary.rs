@@ -120,7 +120,7 @@ impl Server {
         let serving = lines.by_ref().inspect(|line| eprintln!("{line}")).find(|line| line.contains("Serving "));
         let address = serving
             .expect("the server did not start")
-            .rsplit(' ')
+            .rsplit("://")
             .next()
             .unwrap()
             .trim_end_matches(['"', '}'])

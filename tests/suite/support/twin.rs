@@ -22,7 +22,7 @@ pub fn all<T>(answer: Result<Answer<T>>) -> Vec<T> {
 }
 
 pub fn objects(twin: &Twin, kind: &str, at: Option<Point>) -> Vec<Value> {
-    let answer = twin.reading().objects(GetObjectsRequest { kind: kind.into(), scope: None, at });
+    let answer = twin.reading().objects(GetObjectsRequest { kind: kind.into(), at, ..GetObjectsRequest::default() });
     all(answer.map(|(_, answer)| answer)).iter().map(|object| serde_json::from_str(&object.json).unwrap()).collect()
 }
 
