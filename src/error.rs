@@ -74,7 +74,10 @@ impl From<storage::Error> for Error {
                 (ErrorKind::Precondition, "import something first, name a store with --store, or try `kubetwin demo`")
             }
             NotAStore(_) => (ErrorKind::Precondition, "give --store a store's folder, or a new one"),
-            NewerFormat { .. } => (ErrorKind::Precondition, "upgrade kubetwin; the store was not touched"),
+            OtherFormat { .. } => {
+                (ErrorKind::Precondition, "use the kubetwin that wrote it, or a later one; the store was not touched")
+            }
+            Replaced(_) => (ErrorKind::Unavailable, "its writer is at work; ask again"),
             DamagedIdentity(_) => (ErrorKind::DataLoss, "restore that file from a copy of the store"),
             Held => {
                 (ErrorKind::Unavailable, "wait for it to finish, or run `kubetwin serve` so that several can write")
@@ -82,7 +85,7 @@ impl From<storage::Error> for Error {
             RecordTooLarge(_) => (ErrorKind::Exhausted, ""),
             Io { .. } if error.is_disk_full() => (ErrorKind::Exhausted, "free some space, then try again"),
             Io { .. } => (ErrorKind::Unavailable, ""),
-            ReadOnly | EvidenceNotText | DamagedCheckpoint(_) => (ErrorKind::Internal, ""),
+            ReadOnly | DamagedCheckpoint(_) => (ErrorKind::Internal, ""),
         };
         Self::new(kind, error.to_string()).hint((!hint.is_empty()).then(|| hint.to_owned()))
     }

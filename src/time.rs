@@ -62,7 +62,11 @@ impl FromStr for Time {
     type Err = jiff::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse::<Timestamp>().map(Self::from)
+        // The form of nearly every time in an object, at a fraction of the general parser's cost.
+        match kubetwin_storage::read_stamp(text.as_bytes()) {
+            Some(seconds) => Ok(Self::from_seconds(seconds as i64)),
+            None => text.parse::<Timestamp>().map(Self::from),
+        }
     }
 }
 

@@ -21,8 +21,6 @@ use crate::time::Time;
 
 /// The encoded size of each thread's recent events.
 const GENERATION_BYTES: usize = 1 << 20;
-/// The tag of `Event.at`, which is field 1 and so comes first.
-const TIME_TAG: u8 = 0x0a;
 
 /// Dereferences to the event without its time.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -47,15 +45,13 @@ thread_local! {
 }
 
 impl Fact {
-    pub fn decode(encoded: &[u8]) -> Option<Self> {
-        let (at, rest) = match encoded {
-            [TIME_TAG, len, rest @ ..] => {
-                let (time, rest) = rest.split_at_checked((*len).into())?;
-                (Some(Time::decode(time).ok()?), rest)
-            }
-            _ => (None, encoded),
-        };
-        Some(Self { at, undated: Shared::decode(rest)? })
+    pub fn decode(at: Option<Time>, undated: &[u8]) -> Option<Self> {
+        Some(Self { at, undated: Shared::decode(undated)? })
+    }
+
+    #[inline]
+    pub fn is(&self, at: Option<Time>, undated: &[u8]) -> bool {
+        self.at == at && self.undated.encoded() == undated
     }
 
     pub fn to_event(&self) -> Event {

@@ -23,9 +23,13 @@ impl<'a> Key<'a> {
     }
 
     pub fn decode(bytes: &'a [u8]) -> Self {
-        let mut parts = str::from_utf8(bytes).unwrap_or_default().splitn(3, '\0');
-        let mut next = || parts.next().unwrap_or_default();
-        Self { kind: next(), namespace: next(), name: next() }
+        // The first two parts are too short for a search with vector instructions to pay.
+        let split = |text: &'a str| {
+            text.bytes().position(|byte| byte == 0).map_or((text, ""), |at| (&text[..at], &text[at + 1..]))
+        };
+        let (kind, rest) = split(str::from_utf8(bytes).unwrap_or_default());
+        let (namespace, name) = split(rest);
+        Self { kind, namespace, name }
     }
 
     pub fn encode(self) -> Vec<u8> {

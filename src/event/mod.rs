@@ -6,7 +6,7 @@ pub mod kinds;
 mod observation;
 
 pub use fact::Fact;
-pub use observation::{Body, Observation, Role, Source, WatchType};
+pub use observation::{Body, Observation, Role, Source, Stated, WatchType};
 
 pub use crate::api::container::State as ContainerState;
 pub use crate::api::coverage::State as CoverageState;

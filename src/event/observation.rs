@@ -1,14 +1,18 @@
 //! The body of a record. It is part of the format: add fields and variants, change none.
 
 use bytes::Bytes;
-use kubetwin_storage::{Entry, Record};
+use kubetwin_storage::{Entry, Record, get_varint, put_varint};
 use prost::Message;
-use prost::encoding::decode_varint;
+use prost::encoding::{DecodeContext, decode_key};
 
 use super::Fact;
 use super::key::Key;
 use crate::api::Event;
 use crate::time::Time;
+
+const SECONDS_TAG: u8 = 13 << 3;
+const NANOS_TAG: u8 = 14 << 3;
+const UNDATED_TAG: u8 = 15 << 3 | 2;
 
 /// What a record's evidence is, which decides how its events combine with earlier ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration)]
@@ -67,6 +71,8 @@ impl WatchType {
     }
 }
 
+/// Between its fields 12 and 16 come the events: each one's time, if it has one, and then the rest of it.
+/// Apart from their times most events repeat, so the log keeps them once.
 #[derive(Clone, PartialEq, Message)]
 pub struct Body {
     #[prost(enumeration = "Role", tag = "1")]
@@ -83,32 +89,29 @@ pub struct Body {
     /// The subject's creation, in seconds.
     #[prost(int64, optional, tag = "6")]
     pub created: Option<i64>,
-    /// Each `Event`, after its length.
-    #[prost(bytes = "bytes", tag = "7")]
-    events: Bytes,
     /// The halves of the evidence's `resourceVersion`. Both are 0 if it has none, or no numeric one.
-    #[prost(uint64, tag = "8")]
+    #[prost(uint64, tag = "7")]
     version_low: u64,
-    #[prost(uint64, tag = "9")]
+    #[prost(uint64, tag = "16")]
     version_high: u64,
     /// For a notice: the Kubernetes Event's own name, and its namespace if that is not the subject's.
-    #[prost(string, tag = "10")]
+    #[prost(string, tag = "8")]
     pub notice_name: String,
-    #[prost(string, tag = "11")]
+    #[prost(string, tag = "9")]
     pub notice_namespace: String,
-    #[prost(string, tag = "12")]
+    #[prost(string, tag = "10")]
     pub actor: String,
-    #[prost(string, tag = "13")]
+    #[prost(string, tag = "11")]
     pub user_agent: String,
+    /// What the actor's request was made to, such as `status`.
+    #[prost(string, tag = "12")]
+    pub subresource: String,
     /// A hash of evidence that has no version, so that equal bodies mean equal records.
-    #[prost(fixed64, tag = "14")]
+    #[prost(fixed64, tag = "17")]
     fingerprint: u64,
     /// A consistent list showed this version after a higher one, so etcd was restored from a backup.
-    #[prost(bool, tag = "15")]
+    #[prost(bool, tag = "18")]
     pub rewinds: bool,
-    /// What the actor's request was made to, such as `status`.
-    #[prost(string, tag = "16")]
-    pub subresource: String,
 }
 
 impl Body {
@@ -125,17 +128,70 @@ impl Body {
         (self.version_high, self.version_low) = ((version >> 64) as u64, version as u64);
     }
 
-    pub fn into_record(mut self, key: Vec<u8>, time: Time, events: &[Event], evidence: Bytes) -> Record {
-        let mut encoded = Vec::with_capacity(if events.is_empty() { 0 } else { 1024 });
-        for event in events {
-            event.encode_length_delimited(&mut encoded).expect("a vector grows");
-        }
-        self.events = encoded.into();
+    pub fn into_record(mut self, key: Vec<u8>, time: Time, events: &Stated, evidence: Bytes) -> Record {
         if self.version().is_none() && !evidence.is_empty() {
             self.fingerprint = siphasher::sip::SipHasher13::new().hash(&evidence);
         }
-        Record::new(key.into(), time.as_nanos(), self.encode_to_vec().into(), evidence)
+        let Self { version_high, fingerprint, rewinds, .. } = self;
+        let mut encoded = Vec::with_capacity(events.0.len() + 96 + self.notice_name.len());
+        Self { version_high: 0, fingerprint: 0, rewinds: false, ..self }.encode_raw(&mut encoded);
+        encoded.extend_from_slice(&events.0);
+        Self { version_high, fingerprint, rewinds, ..Self::default() }.encode_raw(&mut encoded);
+        Record::new(key.into(), time.as_nanos(), encoded.into(), evidence)
     }
+}
+
+/// Events in the form that a body holds them.
+#[derive(Default)]
+pub struct Stated(Vec<u8>);
+
+impl Stated {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self(Vec::with_capacity(bytes))
+    }
+
+    pub fn push(&mut self, mut event: Event) {
+        self.push_time(event.at.take());
+        put_varint(event.encoded_len() as u64, &mut self.0);
+        event.encode_raw(&mut self.0);
+    }
+
+    /// `undated` is an encoded event with no time.
+    pub fn push_encoded(&mut self, at: Option<Time>, undated: &[u8]) {
+        self.push_time(at);
+        put_varint(undated.len() as u64, &mut self.0);
+        self.0.extend_from_slice(undated);
+    }
+
+    fn push_time(&mut self, at: Option<Time>) {
+        let (seconds, nanos) = (at.map(|at| at.seconds as u64), at.map(|at| at.nanos as u64).filter(|it| *it > 0));
+        for (tag, number) in [(SECONDS_TAG, seconds), (NANOS_TAG, nanos)] {
+            self.0.extend(number.map(|_| tag));
+            number.into_iter().for_each(|number| put_varint(number, &mut self.0));
+        }
+        self.0.push(UNDATED_TAG);
+    }
+}
+
+impl FromIterator<Event> for Stated {
+    fn from_iter<I: IntoIterator<Item = Event>>(events: I) -> Self {
+        let mut stated = Self::default();
+        events.into_iter().for_each(|event| stated.push(event));
+        stated
+    }
+}
+
+/// Takes an event's time and the rest of it off the front.
+#[inline]
+fn next_event<'a>(bytes: &mut &'a [u8]) -> Option<(Option<Time>, &'a [u8])> {
+    let mut field = |tag: u8| {
+        let (number, len) = get_varint(bytes.strip_prefix(&[tag])?)?;
+        *bytes = &bytes[1 + len..];
+        Some(number)
+    };
+    let at = field(SECONDS_TAG).map(|it| Time { seconds: it as i64, nanos: field(NANOS_TAG).unwrap_or(0) as i32 });
+    let len = usize::try_from(field(UNDATED_TAG)?).ok()?;
+    Some((at, bytes.split_off(..len)?))
 }
 
 /// A record as read back, without its evidence.
@@ -145,23 +201,37 @@ pub struct Observation {
     pub body: Body,
     /// When it takes effect. That is the entry's time, unless observed history overrules a guess.
     pub time: i64,
+    /// Where in the entry's body its events begin.
+    events_at: usize,
 }
 
 impl Observation {
     pub fn decode(entry: Entry) -> Option<Self> {
-        Some(Self { body: Body::decode(entry.body.clone()).ok()?, time: entry.time, entry })
+        let (mut body, mut rest, mut events_at) = (Body::default(), &entry.body[..], entry.body.len());
+        while let Some(&tag) = rest.first() {
+            if matches!(tag, SECONDS_TAG | UNDATED_TAG) {
+                events_at = events_at.min(entry.body.len() - rest.len());
+                next_event(&mut rest)?;
+            } else {
+                let (number, wire_type) = decode_key(&mut rest).ok()?;
+                body.merge_field(number, wire_type, &mut rest, DecodeContext::default()).ok()?;
+            }
+        }
+        Some(Self { body, time: entry.time, events_at, entry })
     }
 
     pub fn key(&self) -> Key<'_> {
         Key::decode(&self.entry.key)
     }
 
+    /// Each event's time, and the rest of it still encoded.
+    pub fn encoded_facts(&self) -> impl Iterator<Item = (Option<Time>, &[u8])> {
+        let mut rest = &self.entry.body[self.events_at..];
+        std::iter::from_fn(move || next_event(&mut rest))
+    }
+
     pub fn facts(&self) -> impl Iterator<Item = Fact> {
-        let mut rest = &self.body.events[..];
-        std::iter::from_fn(move || {
-            let len = decode_varint(&mut rest).ok()?;
-            Fact::decode(rest.split_off(..usize::try_from(len).ok()?)?)
-        })
+        self.encoded_facts().map_while(|(at, undated)| Fact::decode(at, undated))
     }
 
     /// The namespace and name of the Kubernetes Event that a notice holds.

@@ -10,11 +10,11 @@ use super::dump::Pack;
 use super::framing::{self, Syntax};
 use super::node_log::Clock;
 use super::translate::{self, echo_at_own_time, record_of_removal};
-use super::{Redactor, Sighting, audit, node_log, record_from_client, record_of};
+use super::{Redactor, Sighting, audit, lean, node_log, record_from_client, record_of};
 use crate::api::{Coverage, NewRecord, Problem};
 use crate::event::key::{self, Key};
-use crate::event::{Body, CoverageState, PATCHED, Role, Source, WatchType, What, kinds};
-use crate::json::{self, Json};
+use crate::event::{Body, CoverageState, PATCHED, Role, Source, Stated, WatchType, What, kinds};
+use crate::json::{self, Json, Verbatim};
 use crate::time::Time;
 
 /// More would only bury the first.
@@ -82,7 +82,7 @@ impl Seen {
         Some(body.into_record(
             key::coverage(&format!("{name:016x}")),
             to,
-            &[What::Coverage(coverage.into()).at(None)],
+            &Stated::from_iter([What::Coverage(coverage.into()).at(None)]),
             Bytes::new(),
         ))
     }
@@ -130,31 +130,36 @@ impl<'a> Harvest<'a> {
     }
 
     pub fn read_piece(&mut self, syntax: Syntax, line: u64, text: &[u8]) {
-        let read = match (syntax, framing::stamped_json(text)) {
-            (Syntax::Json, _) => self.read_json(line, text, 0),
-            (Syntax::Yaml, _) => match framing::yaml_to_json(text) {
+        let read = match syntax {
+            Syntax::Json => self.read_json(line, text, 0),
+            Syntax::Yaml => match framing::yaml_to_json(text) {
                 Ok(json) => self.read_json(line, &json, 0),
                 Err((further, problem)) => return self.reject(line + further, problem),
             },
-            (Syntax::Lines, Some(json)) => self.read_json(line, json, 0),
-            (Syntax::Lines, None) => self.log_line(&String::from_utf8_lossy(text)),
+            Syntax::Lines => match framing::stamped_json(text) {
+                Some(json) => self.read_json(line, json, 0),
+                None => self.log_line(&String::from_utf8_lossy(text)),
+            },
         };
         read.unwrap_or_else(|problem| self.reject(line, problem));
     }
 
     fn read_json(&mut self, line: u64, text: &[u8], wrappers: usize) -> Result<(), String> {
-        let read = |document: Json| {
+        let read = |document: Json, verbatim: Verbatim| {
             let inner = Some(document).filter(|_| wrappers < WRAPPERS_MAX && !document.get("object").is_object());
             match inner.and_then(audit::managed::unwrap) {
                 Some(texts) => texts.iter().for_each(|text| match text.trim_ascii_start().first() {
                     Some(b'{') => self.read_json(line, text, wrappers + 1).unwrap_or_else(|it| self.reject(line, it)),
                     _ => self.skip("cloud log lines that are not audit entries"),
                 }),
-                None => self.read(document)?.into_iter().for_each(|untimed| self.waiting.push(line, text, untimed)),
+                None => self
+                    .read(document, verbatim)?
+                    .into_iter()
+                    .for_each(|untimed| self.waiting.push(line, verbatim.text, untimed)),
             }
             Ok(())
         };
-        json::parse(&mut text.to_vec(), read).flatten()
+        lean::parse(text, read).flatten()
     }
 
     fn log_line(&mut self, line: &str) -> Result<(), String> {
@@ -169,17 +174,20 @@ impl<'a> Harvest<'a> {
         Ok(())
     }
 
-    fn read(&mut self, document: Json) -> Result<Option<Untimed>, String> {
+    fn read(&mut self, document: Json, verbatim: Verbatim) -> Result<Option<Untimed>, String> {
         let (object, time) = (document.get("object"), document.get("time"));
         if object.is_object() && time.present().is_some() {
             let time =
                 time.str().parse().map_err(|_| "its time is not in RFC 3339 form, such as 2027-01-02T03:12:00Z")?;
             let inferred = document.get("inferred").is_true();
-            self.frame(document, Sighting { inferred, ..Sighting::new(time, Source::Watch, WatchType::Added) })?;
+            self.frame(
+                document,
+                Sighting { inferred, verbatim, ..Sighting::new(time, Source::Watch, WatchType::Added) },
+            )?;
         } else if document.get("subject").is_object() && document.get("events").is_array() {
             self.statement(document)?;
         } else if audit::is_entry(document) {
-            audit::read(document, self)?;
+            audit::read(document, verbatim, self)?;
         } else if document.get("kind").str().ends_with("List") && document.at(&["metadata", "name"]).present().is_none()
         {
             // A list with items never gets here whole, so this one has none.
@@ -264,7 +272,13 @@ impl<'a> Harvest<'a> {
         if known.namespaced {
             patch["metadata"]["namespace"] = reference.get("namespace").str().into();
         }
-        let sighting = Sighting { api_version: known.api_version, kind: known.kind, is_patch: true, ..sighting };
+        let sighting = Sighting {
+            api_version: known.api_version,
+            kind: known.kind,
+            is_patch: true,
+            verbatim: Verbatim::default(),
+            ..sighting
+        };
         json::parse(&mut patch.to_string().into_bytes(), |patch| self.object(patch, sighting)).flatten()
     }
 

@@ -42,11 +42,11 @@ impl Pack {
         })
     }
 
-    pub fn for_each(&self, mut visit: impl FnMut(&Waiting, &mut [u8])) {
-        let mut bytes = zstd::decode_all(&*self.text).expect("compressed just now");
-        let mut rest = &mut bytes[..];
+    pub fn for_each(&self, mut visit: impl FnMut(&Waiting, &[u8])) {
+        let bytes = zstd::decode_all(&*self.text).expect("compressed just now");
+        let mut rest = &bytes[..];
         for document in &self.documents {
-            visit(document, rest.split_off_mut(..document.len).expect("as long as when it was packed"));
+            visit(document, rest.split_off(..document.len).expect("as long as when it was packed"));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads one file or archive into batches of records: one thread frames, all cores translate, one commits.
+//! Reads one file or archive into runs of records: one thread frames, all cores translate, one stores.
 
 use std::io::{self, Read};
 use std::mem;
@@ -13,7 +13,7 @@ use super::document::{Harvest, PROBLEMS_LISTED_MAX, Seen};
 use super::dump::{Dump, Pack};
 use super::framing::{self, Chunk, Piece, PieceKind, Syntax};
 use super::node_log::Clock;
-use super::{Redactor, Sighting, unpack};
+use super::{Redactor, Sighting, lean, unpack};
 use crate::api::{ImportResponse, Problem};
 use crate::error::{Error, Result};
 use crate::event::{CoverageState, Observation, Source, WatchType};
@@ -27,8 +27,13 @@ const OTHER_FILES: &str = "files that hold no objects, audit entries or node log
 pub struct ImportOptions {
     /// When the file's lists were taken, if that is known.
     pub listed_at: Option<Time>,
-    /// The memory of the records in one batch.
-    pub batch_bytes: usize,
+    /// The memory of the records in one run.
+    pub run_bytes: usize,
+}
+
+pub struct Run {
+    pub records: Vec<Record>,
+    pub is_last: bool,
 }
 
 impl ImportOptions {
@@ -37,41 +42,33 @@ impl ImportOptions {
     }
 }
 
-/// `commit` makes a batch durable, and says which of its records were new.
+/// The summary does not say how many records were new.
 pub fn import(
     file: impl Read + Send,
     options: &ImportOptions,
     redactor: &Redactor,
-    mut commit: impl FnMut(Vec<Record>) -> Result<Vec<bool>> + Send,
+    store: impl FnMut(Run) -> Result<()> + Send,
 ) -> Result<ImportResponse> {
     thread::scope(|scope| {
-        let (batches, to_commit) = mpsc::sync_channel::<Vec<Record>>(0);
-        let committer = scope.spawn(move || {
-            to_commit.into_iter().try_fold(0, |added, batch| {
-                let is_evidence: Vec<_> = batch.iter().map(is_read_from_file).collect();
-                let are_new = commit(batch)?;
-                Ok::<_, Error>(
-                    added + is_evidence.iter().zip(are_new).filter(|(counts, is_new)| **counts && *is_new).count(),
-                )
-            })
-        });
+        let (runs, to_store) = mpsc::sync_channel::<Run>(0);
+        let storer = scope.spawn(move || to_store.into_iter().try_for_each(store));
         let (chunks, to_translate) = mpsc::sync_channel::<Framed>(2);
         let translator = scope.spawn(move || {
-            let mut importer = Importer::new(options, redactor, batches);
+            let mut importer = Importer::new(options, redactor, runs);
             to_translate.into_iter().try_for_each(|framed| importer.take(framed))?;
             importer.finish()
         });
         let read = frame(file, &chunks);
         drop(chunks);
         let summary = translator.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        let added = committer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        storer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         read?;
-        Ok(ImportResponse { added: added as u64, ..summary.expect("it stops early only when a commit fails") })
+        Ok(summary.expect("it stops early only when storing fails"))
     })
 }
 
 /// As opposed to the coverage and the history that are worked out from it.
-fn is_read_from_file(record: &Record) -> bool {
+pub fn is_read_from_file(record: &Record) -> bool {
     let is_inferred = || Observation::decode(record.entry.clone()).is_some_and(|it| it.body.inferred);
     !record.evidence.is_empty() || record.entry.key[0] != PINNED_PREFIX && !is_inferred()
 }
@@ -114,9 +111,9 @@ fn is_pod_log(path: &str) -> bool {
 struct Importer<'a> {
     options: &'a ImportOptions,
     redactor: &'a Redactor,
-    batches: SyncSender<Vec<Record>>,
-    batch: Vec<Record>,
-    batch_bytes: usize,
+    runs: SyncSender<Run>,
+    run: Vec<Record>,
+    run_bytes: usize,
     /// For the open file.
     clock: Clock,
     file: OpenFile,
@@ -147,13 +144,13 @@ impl OpenFile {
 }
 
 impl<'a> Importer<'a> {
-    fn new(options: &'a ImportOptions, redactor: &'a Redactor, batches: SyncSender<Vec<Record>>) -> Self {
-        let (batch, file, dump, watched, all, summary) = Default::default();
+    fn new(options: &'a ImportOptions, redactor: &'a Redactor, runs: SyncSender<Run>) -> Self {
+        let (run, file, dump, watched, all, summary) = Default::default();
         let clock = options.clock();
-        Self { options, redactor, batches, batch, batch_bytes: 0, clock, file, dump, watched, all, summary }
+        Self { options, redactor, runs, run, run_bytes: 0, clock, file, dump, watched, all, summary }
     }
 
-    /// Like the methods below, returns `None` once nobody takes batches any more.
+    /// Like the methods below, returns `None` once nobody takes runs any more.
     fn take(&mut self, framed: Framed) -> Option<()> {
         match framed {
             Framed::File(path) => {
@@ -170,23 +167,24 @@ impl<'a> Importer<'a> {
         if chunk.syntax == Syntax::Lines {
             self.clock.learn(&chunk.bytes);
         }
-        let same_run = |a: &Piece, b: &Piece| {
+        let same_kind = |a: &Piece, b: &Piece| {
             matches!(
                 (&a.kind, &b.kind),
                 (PieceKind::Document, PieceKind::Document) | (PieceKind::Item, PieceKind::Item)
             )
         };
-        for run in chunk.pieces.chunk_by(same_run) {
-            match &run[0].kind {
+        for pieces in chunk.pieces.chunk_by(same_kind) {
+            match &pieces[0].kind {
                 PieceKind::ListEnd(list) => self.end_list(list.clone())?,
                 PieceKind::Broken(problem) => {
                     let mut harvest = Harvest::new(self.redactor, self.clock);
-                    harvest.reject(run[0].line, problem.clone());
+                    harvest.reject(pieces[0].line, problem.clone());
                     self.file.note(&mut harvest);
                     self.end_list(Vec::new())?;
                 }
                 kind => {
-                    let read: Vec<_> = run.par_chunks(TASK_DOCUMENTS).map(|task| self.translate(chunk, task)).collect();
+                    let read: Vec<_> =
+                        pieces.par_chunks(TASK_DOCUMENTS).map(|task| self.translate(chunk, task)).collect();
                     for (mut harvest, pack) in read {
                         self.file.has_evidence |=
                             pack.is_some() || !harvest.records.is_empty() || !harvest.skipped.is_empty();
@@ -249,7 +247,10 @@ impl<'a> Importer<'a> {
                             kind: &pack.kind,
                             ..Sighting::new(time, Source::List, WatchType::Added)
                         };
-                        json::parse(text, |document| harvest.read_listed(document, sighting)).flatten()
+                        lean::parse(text, |document, verbatim| {
+                            harvest.read_listed(document, Sighting { verbatim, ..sighting })
+                        })
+                        .flatten()
                     });
                 read.unwrap_or_else(|problem| harvest.reject(document.line, problem));
             });
@@ -268,7 +269,7 @@ impl<'a> Importer<'a> {
                 self.gather(harvest)?;
             }
         }
-        self.batch.extend(listed.coverage(CoverageState::Listed));
+        self.run.extend(listed.coverage(CoverageState::Listed));
         Some(())
     }
 
@@ -289,22 +290,22 @@ impl<'a> Importer<'a> {
         self.watched.merge(&harvest.watched);
         [&harvest.watched, &harvest.listed, &harvest.logged].into_iter().for_each(|seen| self.all.merge(seen));
         harvest.skipped.into_iter().for_each(|(reason, count)| self.skip(reason, count));
-        self.batch_bytes += harvest.records.iter().map(|record| record.size() + size_of::<Record>()).sum::<usize>();
-        self.batch.extend(harvest.records);
-        if self.batch_bytes >= self.options.batch_bytes { self.flush() } else { Some(()) }
+        self.run_bytes += harvest.records.iter().map(|record| record.size() + size_of::<Record>()).sum::<usize>();
+        self.run.extend(harvest.records);
+        if self.run_bytes >= self.options.run_bytes { self.flush(false) } else { Some(()) }
     }
 
-    fn flush(&mut self) -> Option<()> {
-        self.batch_bytes = 0;
-        self.batches.send(mem::take(&mut self.batch)).ok()
+    fn flush(&mut self, is_last: bool) -> Option<()> {
+        self.run_bytes = 0;
+        self.runs.send(Run { records: mem::take(&mut self.run), is_last }).ok()
     }
 
     fn finish(mut self) -> Option<ImportResponse> {
         self.end_file()?;
         let dated = self.dump.end();
         self.release(dated)?;
-        self.batch.extend(self.watched.coverage(CoverageState::Watched));
-        self.flush()?;
+        self.run.extend(self.watched.coverage(CoverageState::Watched));
+        self.flush(true)?;
         let (from, to) = self.all.span.unzip();
         Some(ImportResponse { records: self.all.kinds.values().sum(), kinds: self.all.kinds, from, to, ..self.summary })
     }

@@ -5,6 +5,7 @@ mod document;
 mod dump;
 mod framing;
 mod import;
+mod lean;
 pub mod live;
 pub mod node_log;
 mod redact;
@@ -13,7 +14,7 @@ mod translate;
 mod typed;
 mod unpack;
 
-pub use import::{ImportOptions, import};
+pub use import::{ImportOptions, Run, import, is_read_from_file};
 pub use redact::Redactor;
 pub use translate::{Sighting, draft_pod, echo_at_own_time, record_of};
 pub use typed::record_from_client;

@@ -9,7 +9,7 @@ use siphasher::sip::SipHasher24;
 
 use super::scrub::{find_credentials, is_credential_name};
 use crate::event::kinds;
-use crate::json::{Json, close, write_scalar, write_string};
+use crate::json::{Json, Verbatim, close, write_scalar, write_string};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const DIGEST_PREFIX: &str = "redacted-";
@@ -40,11 +40,23 @@ enum Rule {
     Dropped,
 }
 
-#[derive(Clone, Copy)]
 struct Subject<'a> {
     kind: &'a str,
     /// Kubernetes' own kinds keep credentials in known places. In others, any field may hold one.
     is_custom: bool,
+    verbatim: Verbatim<'a>,
+    /// Where the names that have a rule stand in the parsed text.
+    ruled: Vec<*const u8>,
+}
+
+impl<'a> Subject<'a> {
+    /// The field as it was written, if nothing in it needs a look.
+    #[inline]
+    fn as_written(&self, key: &str, next_key: &str) -> Option<&'a [u8]> {
+        let text = self.verbatim.field(key, next_key)?;
+        let next_ruled = self.ruled.get(self.ruled.partition_point(|at| *at < key.as_ptr()));
+        next_ruled.is_none_or(|at| *at >= next_key.as_ptr()).then_some(text)
+    }
 }
 
 impl Redactor {
@@ -56,7 +68,14 @@ impl Redactor {
     }
 
     /// `missing` holds fields to add, for list items that come without their kind.
-    pub fn write_object(&self, object: Json, kind: &str, missing: &[(&str, &str)], out: &mut Vec<u8>) {
+    pub fn write_object(
+        &self,
+        object: Json,
+        kind: &str,
+        missing: &[(&str, &str)],
+        verbatim: Verbatim,
+        out: &mut Vec<u8>,
+    ) {
         out.push(b'{');
         for (key, value) in missing {
             write_string(key, out);
@@ -64,7 +83,11 @@ impl Redactor {
             write_string(value, out);
             out.push(b',');
         }
-        self.write_fields(object, Rule::Root, Subject { kind, is_custom: kinds::lookup(kind).is_none() }, out);
+        let is_custom = kinds::lookup(kind).is_none();
+        let verbatim = if is_custom { Verbatim::default() } else { verbatim };
+        let mut ruled = Vec::new();
+        object.texts().filter(|text| has_rule(text)).for_each(|text| ruled.push(text.as_ptr()));
+        self.write_fields(object, Rule::Root, &Subject { kind, is_custom, verbatim, ruled }, out);
     }
 
     /// The text, with each credential in it replaced by its digest.
@@ -97,7 +120,7 @@ impl Redactor {
         digest
     }
 
-    fn write(&self, value: Json, rule: Rule, subject: Subject, out: &mut Vec<u8>) {
+    fn write(&self, value: Json, rule: Rule, subject: &Subject, out: &mut Vec<u8>) {
         if value.is_object() {
             out.push(b'{');
             self.write_fields(value, rule, subject, out);
@@ -119,10 +142,14 @@ impl Redactor {
         }
     }
 
-    fn write_fields(&self, object: Json, rule: Rule, subject: Subject, out: &mut Vec<u8>) {
-        for (key, value) in object.fields() {
+    fn write_fields(&self, object: Json, rule: Rule, subject: &Subject, out: &mut Vec<u8>) {
+        let mut fields = object.fields().peekable();
+        while let Some((key, value)) = fields.next() {
             let rule = field_rule(rule, key, value, subject);
-            if rule != Rule::Dropped {
+            let next = fields.peek().filter(|_| rule == Rule::Plain);
+            if let Some(text) = next.and_then(|(next_key, _)| subject.as_written(key, next_key)) {
+                out.extend_from_slice(text);
+            } else if rule != Rule::Dropped {
                 write_string(key, out);
                 out.push(b':');
                 self.write(value, rule, subject, out);
@@ -184,8 +211,39 @@ impl Redactor {
     }
 }
 
+/// In Kubernetes' own kinds, a part with none of these names in it is copied as it is.
+const RULED: [&str; 10] = [
+    "env",
+    "httpHeaders",
+    "command",
+    "args",
+    "annotations",
+    "message",
+    "note",
+    "options",
+    "volumeAttributes",
+    "fieldsV1",
+];
+
+/// Asked of every string, so nearly all are turned away by their length and their ends alone.
+#[inline(always)]
+fn has_rule(text: &str) -> bool {
+    const fn sketch(text: &[u8]) -> usize {
+        if let [first, .., last] = text { (text.len() * 37 + *first as usize * 11 + *last as usize) % 1024 } else { 0 }
+    }
+    static MAY_BE: [bool; 1024] = {
+        let (mut may_be, mut at) = ([false; 1024], 0);
+        while at < RULED.len() {
+            may_be[sketch(RULED[at].as_bytes())] = true;
+            at += 1;
+        }
+        may_be
+    };
+    MAY_BE[sketch(text.as_bytes())] && RULED.contains(&text)
+}
+
 #[inline]
-fn field_rule(parent: Rule, key: &str, value: Json, subject: Subject) -> Rule {
+fn field_rule(parent: Rule, key: &str, value: Json, subject: &Subject) -> Rule {
     let holds_secrets = || matches!(subject.kind, "Secret" | "ConfigMap");
     match (parent, key) {
         (Rule::Secret, _) | (Rule::Variable, "value") => Rule::Secret,
@@ -196,6 +254,7 @@ fn field_rule(parent: Rule, key: &str, value: Json, subject: Subject) -> Rule {
                 Rule::Secret
             }
         }
+        (Rule::Plain | Rule::Variable, _) if !has_rule(key) && !subject.is_custom => Rule::Plain,
         (Rule::Annotations, LAST_APPLIED) | (_, "fieldsV1") => Rule::Dropped,
         (Rule::Annotations, _) if subject.kind == "Secret" || is_credential_name(key) => Rule::Secret,
         (Rule::Annotations, _) if is_copy_of_object(value.str()) => Rule::Secret,

@@ -55,7 +55,7 @@ fn statement(new: NewRecord, time: Time, redactor: &Redactor) -> Result<Record, 
     let is_remark = remark || events.iter().all(|event| matches!(event.fact, Some(What::Heartbeat(_))));
     let mut body = Body::new(if is_remark { Role::Remark } else { Role::Statement }, Source::Client);
     body.uid = subject.uid.clone();
-    within_limit(body.into_record(key.encode(), time, &events, Bytes::new()))
+    within_limit(body.into_record(key.encode(), time, &events.into_iter().collect(), Bytes::new()))
 }
 
 fn check(event: &Event, kind: &str) -> Result<(), &'static str> {

@@ -1,11 +1,14 @@
 //! Reads JSON through simd-json's tape, without building a tree.
 
+mod extent;
 mod patch;
 mod write;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::hash::Hasher;
 
+pub use extent::object_len;
 pub use patch::patched;
 use simd_json::{Buffers, ErrorType, Node, StaticNode, Tape};
 pub use write::{close, write_compact, write_like_kubectl, write_scalar, write_string};
@@ -41,6 +44,28 @@ pub fn too_deep() -> String {
     format!("nested deeper than the limit of {DEPTH_MAX} levels")
 }
 
+/// The text that a document was parsed from, for copying its parts as they were written.
+#[derive(Clone, Copy, Default)]
+pub struct Verbatim<'a> {
+    pub text: &'a [u8],
+    /// The address of the copy that was parsed, if the text is one line that needs no more escapes.
+    parsed_at: Option<usize>,
+}
+
+impl<'a> Verbatim<'a> {
+    pub fn new(text: &'a [u8], copy_to_parse: &[u8]) -> Self {
+        let is_plain = text.iter().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
+        Self { text, parsed_at: is_plain.then(|| copy_to_parse.as_ptr().addr()) }
+    }
+
+    /// A field with its comma, given its key and the next one.
+    #[inline]
+    pub fn field(self, key: &str, next_key: &str) -> Option<&'a [u8]> {
+        let quote = |key: &str| key.as_ptr().addr().checked_sub(self.parsed_at? + 1);
+        self.text.get(quote(key)?..quote(next_key)?).map(<[u8]>::trim_ascii_end)
+    }
+}
+
 /// A value, or the absence of one. Asking for what is not there gives an absent or empty answer.
 #[derive(Clone, Copy)]
 pub struct Json<'a>(&'a [Node<'a>]);
@@ -48,10 +73,21 @@ pub struct Json<'a>(&'a [Node<'a>]);
 impl<'a> Json<'a> {
     pub const ABSENT: Self = Self(&[]);
 
+    /// Inlined, so that a key that is known in advance is compared without a call.
+    #[inline(always)]
     pub fn get(self, key: &str) -> Self {
-        self.fields().find(|(name, _)| *name == key).map_or(Self::ABSENT, |(_, value)| value)
+        let mut rest = if self.is_object() { &self.0[1..] } else { &[] };
+        while let [Node::String(name), tail @ ..] = rest {
+            rest = tail;
+            match Self::take(&mut rest) {
+                Some(value) if *name == key => return value,
+                _ => {}
+            }
+        }
+        Self::ABSENT
     }
 
+    #[inline]
     pub fn at(self, path: &[&str]) -> Self {
         path.iter().fold(self, |value, key| value.get(key))
     }
@@ -87,6 +123,7 @@ impl<'a> Json<'a> {
         std::iter::from_fn(move || Self::take(&mut rest))
     }
 
+    #[inline]
     fn take(nodes: &mut &'a [Node<'a>]) -> Option<Self> {
         let len = match nodes.first()? {
             Node::Object { count, .. } | Node::Array { count, .. } => count + 1,
@@ -95,6 +132,29 @@ impl<'a> Json<'a> {
         nodes.split_off(..len).map(Self)
     }
 
+    /// Every key and string in it, at any depth, in order.
+    #[inline]
+    pub fn texts(self) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter_map(|node| if let Node::String(text) = node { Some(*text) } else { None })
+    }
+
+    pub fn hash(self, hasher: &mut impl Hasher) {
+        hasher.write_usize(self.0.len());
+        for node in self.0 {
+            match *node {
+                Node::String(text) => hasher.write(text.as_bytes()),
+                Node::Object { len, .. } => hasher.write_u64((len as u64) << 8),
+                Node::Array { len, .. } => hasher.write_u64((len as u64) << 8 | 1),
+                Node::Static(StaticNode::Null) => hasher.write_u64(2),
+                Node::Static(StaticNode::Bool(value)) => hasher.write_u64(3 + u64::from(value)),
+                Node::Static(StaticNode::I64(number)) => hasher.write_u128((number as u128) << 64 | 5),
+                Node::Static(StaticNode::U64(number)) => hasher.write_u128(u128::from(number) << 64 | 6),
+                Node::Static(StaticNode::F64(number)) => hasher.write_u128(u128::from(number.to_bits()) << 64 | 7),
+            }
+        }
+    }
+
+    #[inline]
     pub fn as_str(self) -> Option<&'a str> {
         if let [Node::String(text)] = self.0 { Some(text) } else { None }
     }
@@ -104,6 +164,7 @@ impl<'a> Json<'a> {
     }
 
     /// A string, or a number as text: quantities and percentages come as either.
+    #[inline]
     pub fn string(self) -> String {
         match self.0 {
             [Node::Static(number @ (StaticNode::I64(_) | StaticNode::U64(_) | StaticNode::F64(_)))] => {

@@ -43,7 +43,7 @@ impl CommitQueue {
 
     /// Records are committed in the order in which this returns.
     pub async fn submit(&self, records: Vec<Record>) -> Result<Receipt> {
-        self.twin.admit(&records)?;
+        self.twin.admit(&records, &mut None)?;
         let bytes: usize = records.iter().map(|record| record.size() + size_of::<Record>()).sum();
         let (reply, receipt) = oneshot::channel();
         if let Ok(room) = self.room.clone().acquire_many_owned(bytes.clamp(256, QUEUED_BYTES_MAX as usize) as u32).await

@@ -37,7 +37,6 @@ impl Reading {
             .map(|range| fold::pieces(&self.snapshot, range, span.1))
             .collect::<Result<Vec<_>>>()?
             .concat();
-        let waves: Vec<Vec<_>> = pieces.chunks(2 * rayon::current_num_threads()).map(Vec::from).collect();
         let reading = self.clone();
         let page = move |wave: Vec<KeyRange>| {
             let is_picked = |key: Key, life: &Life| {
@@ -55,7 +54,7 @@ impl Reading {
                 items: items.concat(),
             })
         };
-        Ok(Box::new([Vec::new()].into_iter().chain(waves).map(page)))
+        Ok(Box::new([Vec::new()].into_iter().chain(fold::waves(pieces)).map(page)))
     }
 }
 

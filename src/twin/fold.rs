@@ -12,8 +12,10 @@ use crate::event::Observation;
 use crate::view::{Listener, SubjectState, order};
 
 const ENCODING: Configuration<LittleEndian, Varint, Limit<{ 1 << 30 }>> = bincode::config::standard().with_limit();
+const NOT_PROTOBUF: u8 = 0;
 /// Enough work for a core to be worth handing over, and little enough for a stalled client to hold.
-const BLOCKS_PER_PIECE: usize = 24;
+const BLOCKS_PER_PIECE: usize = 8;
+const KEYS_PER_PIECE: usize = 256;
 
 /// How far a state has got.
 #[derive(Clone, Copy)]
@@ -32,7 +34,7 @@ impl Progress {
 }
 
 pub fn encode(state: &SubjectState) -> Bytes {
-    bincode::encode_to_vec(state, ENCODING).expect("a vector grows").into()
+    bincode::encode_to_vec((NOT_PROTOBUF, state), ENCODING).expect("a vector grows").into()
 }
 
 pub fn observations(entries: impl IntoIterator<Item = Entry>) -> Result<Vec<Observation>> {
@@ -57,6 +59,22 @@ pub fn pieces_since(snapshot: &Snapshot, range: &KeyRange, base: i64, until: i64
 
 pub fn pieces_of_window(snapshot: &Snapshot, range: &KeyRange, window: Window) -> Result<Vec<KeyRange>> {
     Ok(snapshot.split(range, window, None, BLOCKS_PER_PIECE)?)
+}
+
+/// The pieces to read at a time: first one, for a reader that wants only the start, and then a few for each core.
+pub fn waves(pieces: Vec<KeyRange>) -> impl Iterator<Item = Vec<KeyRange>> {
+    let (mut pieces, mut size) = (pieces.into_iter(), 1);
+    std::iter::from_fn(move || {
+        let (mut wave, mut room) = (Vec::new(), size * KEYS_PER_PIECE);
+        while room > 0
+            && let Some(piece) = pieces.next()
+        {
+            room = room.saturating_sub(if piece.is_single() { 1 } else { KEYS_PER_PIECE });
+            wave.push(piece);
+        }
+        size = 4 * rayon::current_num_threads();
+        Some(wave).filter(|wave| !wave.is_empty())
+    })
 }
 
 fn tail_of(checkpoint: Option<&Checkpoint>, until: i64) -> Window {
@@ -103,7 +121,8 @@ fn restore<'a>(
     range: &KeyRange,
     base: i64,
 ) -> (Option<&'a Checkpoint>, Vec<(Bytes, SubjectState)>) {
-    let decode = |entry: Entry| Some((entry.key, bincode::borrow_decode_from_slice(&entry.body, ENCODING).ok()?.0));
+    let decode =
+        |entry: Entry| Some((entry.key, bincode::borrow_decode_from_slice(entry.body.get(1..)?, ENCODING).ok()?.0));
     while let Some(checkpoint) = reader.snapshot().checkpoint_at(base) {
         match reader.restore(checkpoint, range).ok().and_then(|entries| entries.into_iter().map(decode).collect()) {
             Some(states) => return (Some(checkpoint), states),

@@ -28,7 +28,9 @@ use std::sync::Arc;
 pub use commit_queue::CommitQueue;
 pub use forensics::{Either, IncidentWatcher};
 pub use history::{Follower, Interest, check_speed};
-use kubetwin_storage::{self as storage, Appended, Disk, Folder, KeyRange, Log, MemoryDisk, Record, Window};
+use kubetwin_storage::{
+    self as storage, Appended, Disk, Folder, KeyRange, Log, MemoryDisk, MergeLimits, Record, Window,
+};
 pub use object_changes::ObjectChange;
 use parking_lot::Mutex;
 pub use reading::{Answer, Page, Reading, outside_record};
@@ -42,7 +44,7 @@ use crate::api::{Damage, ImportResponse, VerifyResponse};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::key::Key;
 use crate::event::kinds;
-use crate::ingest::{self, ImportOptions, Redactor, TRANSLATOR_VERSION};
+use crate::ingest::{self, ImportOptions, Redactor, Run, TRANSLATOR_VERSION};
 use crate::time::Time;
 use crate::view::STATE_VERSION;
 
@@ -50,9 +52,11 @@ use crate::view::STATE_VERSION;
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     pub block_bytes: usize,
-    /// How much an import, and how much the write-ahead file, gathers for one segment.
-    pub import_bytes: usize,
+    /// How much an import sorts at a time, and how much the write-ahead file gathers for one segment.
+    pub run_bytes: usize,
     pub seal_bytes: u64,
+    /// What an import fills a segment to, and what sealed segments are joined up to.
+    pub segment: MergeLimits,
     /// A checkpoint follows the one before after this many records, or this many for each of its subjects.
     pub checkpoint_records: u64,
     pub checkpoint_records_per_subject: u64,
@@ -65,11 +69,12 @@ pub struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            block_bytes: 1 << 20,
-            import_bytes: 256 << 20,
+            block_bytes: 4 << 20,
+            run_bytes: 16 << 20,
+            segment: MergeLimits { records: 1 << 18, bytes: 256 << 20, span: u64::MAX },
             seal_bytes: 32 << 20,
-            checkpoint_records: 100_000,
-            checkpoint_records_per_subject: 12,
+            checkpoint_records: 150_000,
+            checkpoint_records_per_subject: 4,
             late_records_max: 1_000,
             window_records: 50_000,
         }
@@ -139,7 +144,8 @@ impl Twin {
     }
 
     /// Refuses evidence from another cluster. A cluster is told by the UID of its `kube-system`.
-    pub fn admit(&self, records: &[Record]) -> Result<()> {
+    /// `ours` remembers it for records that are admitted and not yet stored.
+    pub fn admit(&self, records: &[Record], ours: &mut Option<String>) -> Result<()> {
         let key = Key::new(kinds::NAMESPACE, "", "kube-system").encode();
         let mut entries: Vec<_> =
             records.iter().filter(|record| record.entry.key == key).map(|it| it.entry.clone()).collect();
@@ -147,9 +153,10 @@ impl Twin {
             return Ok(());
         }
         entries.splice(..0, self.log.snapshot().reader().scan(&KeyRange::only(&key), Window::ALL)?);
-        let mut uids: Vec<_> =
-            fold::observations(entries)?.into_iter().map(|it| it.body.uid).filter(|uid| !uid.is_empty()).collect();
+        let uids = fold::observations(entries)?.into_iter().map(|it| it.body.uid).filter(|uid| !uid.is_empty());
+        let mut uids: Vec<_> = ours.take().into_iter().chain(uids).collect();
         uids.dedup();
+        *ours = uids.first().cloned();
         let [ours, theirs, ..] = &uids[..] else { return Ok(()) };
         let message =
             format!("this is another cluster: its kube-system namespace has UID {theirs}, and the store's has {ours}");
@@ -168,12 +175,20 @@ impl Twin {
     }
 
     pub fn import(&self, file: impl Read + Send, listed_at: Option<Time>) -> Result<ImportResponse> {
-        let options = ImportOptions { listed_at, batch_bytes: self.tuning.import_bytes };
-        let commit = |batch: Vec<Record>| {
-            self.admit(&batch)?;
-            Ok(self.log.append_segment(batch)?.iter().map(|it| it.is_new).collect())
+        let Tuning { run_bytes, segment, .. } = self.tuning;
+        let (mut batch, mut counted, mut added, mut cluster) = (self.log.start_batch(), Vec::new(), 0, None);
+        let store = |run: Run| {
+            self.admit(&run.records, &mut cluster)?;
+            counted.extend(run.records.iter().map(ingest::is_read_from_file));
+            batch.add_run(&run.records)?;
+            if run.is_last || batch.records() >= segment.records || batch.bytes() >= segment.bytes {
+                let appended = self.log.append_segment(std::mem::replace(&mut batch, self.log.start_batch()))?;
+                added += appended.iter().zip(counted.drain(..)).filter(|(it, counts)| it.is_new && *counts).count();
+            }
+            Ok(())
         };
-        let summary = ingest::import(file, &options, &self.redactor()?, commit);
+        let summary = ingest::import(file, &ImportOptions { listed_at, run_bytes }, &self.redactor()?, store);
+        let summary = summary.map(|summary| ImportResponse { added: added as u64, ..summary });
         self.publish()?;
         summary
     }
@@ -184,10 +199,13 @@ impl Twin {
         snapshot.unsealed_bytes() > self.tuning.seal_bytes || checkpoints::are_due(&snapshot, self.tuning)
     }
 
-    /// Seals the write-ahead file, and brings the checkpoints and the catalog up to date.
+    /// Seals the write-ahead file, joins small segments, and brings the checkpoints and the catalog up to date.
     pub fn maintain(&self) -> Result<()> {
         let _one_at_a_time = self.maintaining.lock();
-        self.seal()?;
+        self.log.seal()?;
+        self.log.merge(self.tuning.segment)?;
+        self.log.update_catalog();
+        self.publish()?;
         checkpoints::update(&self.log, self.tuning)?;
         self.publish()
     }

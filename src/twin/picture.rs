@@ -6,7 +6,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashMap;
 use kubetwin_storage::KeyRange;
-use rayon::prelude::*;
 
 use super::cursor::Cursor;
 use super::steps::Walk;
@@ -64,9 +63,14 @@ impl Reading {
         for (.., Member { node, owner }) in &members {
             keys.extend(owner.clone().into_iter().chain((!node.is_empty()).then(|| Key::new(NODE, "", node).encode())));
         }
-        let all_nodes = self.pieces_of_span(&self.keys(NODE, "", ""), span)?;
-        if let ([only], true) = (&all_nodes[..], request.after.is_empty() && !request.details) {
-            let nodes = self.roster(only, span, |_, _| Some(()))?;
+        if request.after.is_empty() && !request.details {
+            let mut nodes = BTreeMap::new();
+            for wave in fold::waves(self.pieces_of_span(&self.keys(NODE, "", ""), span)?) {
+                nodes.extend(self.roster(&wave, span, |_, _| Some(()))?);
+                if nodes.len() > LANES_MAX {
+                    break;
+                }
+            }
             keys.extend(nodes.keys().filter(|_| nodes.len() <= LANES_MAX).map(|key| key.to_vec()));
         }
         let (mut walk, mut lanes) = (
@@ -96,7 +100,7 @@ impl Reading {
             "" | "workload" => true,
             "node" => false,
             "zone" => {
-                let nodes = self.roster(&self.keys(NODE, "", "")[0], span, |_, node| Some(map::zone_of(node)))?;
+                let nodes = self.roster(&self.keys(NODE, "", ""), span, |_, node| Some(map::zone_of(node)))?;
                 zones.extend(nodes.into_iter().map(|(key, zone)| (Key::decode(&key).name.to_owned(), zone)));
                 false
             }
@@ -123,10 +127,9 @@ impl Reading {
             _ => zones.get(&member.node).cloned().unwrap_or_default(),
         };
         let mut members = Vec::new();
-        for wave in self.pieces_of_span(&ranges, span)?.chunks(rayon::current_num_threads()) {
-            let rosters: Vec<_> =
-                wave.par_iter().map(|piece| self.roster(piece, span, member)).collect::<Result<_>>()?;
-            let found = rosters.into_iter().flatten().map(|(key, member)| (group_of(&member), key, member));
+        for wave in fold::waves(self.pieces_of_span(&ranges, span)?) {
+            let found =
+                self.roster(&wave, span, member)?.into_iter().map(|(key, member)| (group_of(&member), key, member));
             members.extend(found.filter(|(group, key, _)| (&**group, &**key) > (after_group, after_key.as_bytes())));
             members.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
             members.truncate(LANES_MAX + 1);
@@ -155,11 +158,10 @@ impl Reading {
     /// The last description of each object that had one at some time in a span.
     fn roster<T: Send>(
         &self,
-        range: &KeyRange,
+        ranges: &[KeyRange],
         span: (i64, i64),
         describe: impl Fn(Key, &Life) -> Option<T> + Sync,
     ) -> Result<BTreeMap<Bytes, T>> {
-        let ranges = std::slice::from_ref(range);
         let mut cursor = Cursor::at(&self.snapshot, ranges, span.0 - 1)?;
         let first = cursor.cluster.subjects.iter();
         let mut roster: BTreeMap<_, _> = first

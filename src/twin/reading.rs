@@ -208,15 +208,15 @@ impl Reading {
     {
         let reading = self.clone();
         let pieces = ranges.iter().map(|range| self.pieces(range, at)).collect::<Result<Vec<_>>>()?.concat();
-        let waves: Vec<Vec<_>> = pieces.chunks(2 * rayon::current_num_threads()).map(Vec::from).collect();
-        Ok(waves.into_iter().map(move |wave| match &wave[..] {
-            [only] => reading.scan_piece(only, at, &map),
-            _ => Ok(wave
-                .par_iter()
-                .map(|piece| reading.scan_piece(piece, at, &map))
-                .collect::<Result<Vec<_>>>()?
-                .into_iter()
-                .collect()),
+        Ok(fold::waves(pieces).map(move |wave| {
+            let (scan, reader) = (
+                |reader: &mut Reader, piece| reading.scan_piece(reader, piece, at, &map),
+                || reading.snapshot.reader(),
+            );
+            match &wave[..] {
+                [only] => scan(&mut reader(), only),
+                _ => Ok(wave.par_iter().map_init(reader, scan).collect::<Result<Vec<_>>>()?.into_iter().collect()),
+            }
         }))
     }
 
@@ -251,19 +251,20 @@ impl Reading {
 
     fn scan_piece<T>(
         &self,
+        reader: &mut Reader,
         piece: &KeyRange,
         at: i64,
         map: &impl Fn(&mut Reader, &[u8], &Life) -> Result<Option<T>>,
     ) -> Result<Found<T>> {
-        let (mut reader, live) = (self.snapshot.reader(), self.live_at(at));
-        let folded = if live.is_some() { Vec::new() } else { fold::states(&mut reader, piece, at)? };
+        let live = self.live_at(at);
+        let folded = if live.is_some() { Vec::new() } else { fold::states(reader, piece, at)? };
         let tracked = live.into_iter().flat_map(|live| live.cluster.subjects.range::<_, Bytes>(bounds(piece)));
         let mut found = Found { items: Vec::new(), doubts: Doubts::default() };
         for (key, state) in
             tracked.map(|(key, it)| (key, &it.state)).chain(folded.iter().map(|(key, state)| (key, state)))
         {
             let Some(life) = state.living() else { continue };
-            if let Some(item) = map(&mut reader, key, life)? {
+            if let Some(item) = map(reader, key, life)? {
                 found.items.push(item);
                 found.doubts.oldest_sighting = found.doubts.oldest_sighting.min(life.seen);
             }

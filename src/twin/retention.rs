@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kubetwin_storage::{KeyRange, Log, Origin, PINNED_PREFIX, Reader, Record, Snapshot, Summary, Window};
+use kubetwin_storage::{KeyRange, Log, MergeLimits, Origin, PINNED_PREFIX, Reader, Record, Snapshot, Summary, Window};
 use rayon::prelude::*;
 
 use super::objects::unexpired;
@@ -27,7 +27,10 @@ pub struct Retention {
 impl Retention {
     /// Only sealed records can expire, so segments must be small beside the limits.
     pub fn tune(self, tuning: Tuning) -> Tuning {
-        Tuning { seal_bytes: tuning.seal_bytes.min(self.bytes.map_or(u64::MAX, |bytes| bytes / 4)), ..tuning }
+        let (bytes, span) =
+            (self.bytes.unwrap_or(u64::MAX), self.age.map_or(u64::MAX, |age| (age / STEPS).as_nanos() as u64));
+        let segment = MergeLimits { bytes: tuning.segment.bytes.min(bytes / u64::from(STEPS)), span, ..tuning.segment };
+        Tuning { seal_bytes: tuning.seal_bytes.min(bytes / 4), segment, ..tuning }
     }
 
     pub fn seal_interval(self) -> Duration {

@@ -18,6 +18,7 @@ pub(super) struct Walk {
     ranges: Vec<KeyRange>,
     span: (i64, i64),
     cursor: Option<Cursor>,
+    ahead: Option<Vec<Step>>,
     windows: std::vec::IntoIter<(i64, i64)>,
 }
 
@@ -29,19 +30,28 @@ impl Walk {
             ranges,
             span,
             cursor: None,
+            ahead: None,
         }
     }
 
-    /// Returns false once the span is over.
-    fn advance(&mut self, visit: &mut impl FnMut(&Step)) -> Result<bool> {
-        let Some(cursor) = &mut self.cursor else {
-            let cursor = self.cursor.insert(Cursor::at(&self.reading.snapshot, &self.ranges, self.span.0 - 1)?);
-            cursor.cluster.as_steps(self.span.0).iter().for_each(visit);
-            return Ok(true);
+    /// Visits the steps at hand while it reads the next. Returns false once the span is over.
+    fn advance(&mut self, visit: &mut (impl FnMut(&Step) + Send)) -> Result<bool> {
+        let steps = match self.ahead.take() {
+            Some(steps) => steps,
+            None if self.cursor.is_some() => return Ok(false),
+            None => {
+                let cursor = self.cursor.insert(Cursor::at(&self.reading.snapshot, &self.ranges, self.span.0 - 1)?);
+                cursor.cluster.as_steps(self.span.0)
+            }
         };
-        let Some(window) = self.windows.next() else { return Ok(false) };
+        self.ahead = rayon::join(|| steps.into_iter().for_each(|step| visit(&step)), || self.read_window()).1?;
+        Ok(true)
+    }
+
+    fn read_window(&mut self) -> Result<Option<Vec<Step>>> {
+        let Some((window, cursor)) = self.windows.next().zip(self.cursor.as_mut()) else { return Ok(None) };
         let step = |heard: Heard| match heard {
-            Heard::Applied(record, state) if record.facts().next().is_some() => {
+            Heard::Applied(record, state) if record.encoded_facts().next().is_some() => {
                 let after = Tracked { state: state.clone(), applied_until: record.time }.into();
                 Some(Step { key: Bytes::copy_from_slice(&record.entry.key), seq: record.entry.seq, after })
             }
@@ -50,8 +60,7 @@ impl Walk {
         let mut steps = cursor.advance(&self.reading.snapshot, &self.ranges, window, step)?;
         // Within an instant, as in a list, a pod's node and owner are known before it.
         steps.sort_by_cached_key(|step| (step.time(), step.key().kind == kinds::POD));
-        steps.iter().for_each(visit);
-        Ok(true)
+        Ok(Some(steps))
     }
 
     /// A page for each window, of what `gather` makes of its steps. The state at the start is left out.
@@ -71,7 +80,7 @@ impl Walk {
     }
 
     /// For a few subjects.
-    pub fn run(&mut self, mut visit: impl FnMut(&Step)) -> Result<()> {
+    pub fn run(&mut self, mut visit: impl FnMut(&Step) + Send) -> Result<()> {
         while self.advance(&mut visit)? {}
         Ok(())
     }
@@ -86,7 +95,7 @@ impl Walk {
         mut self,
         namespace: &str,
         state: S,
-        visit: impl Fn(&mut S, &Step) + Send + 'static,
+        visit: impl Fn(&mut S, &Step) + Send + Sync + 'static,
         finish: impl FnOnce(S, &Cluster) -> Result<Vec<T>> + Send + 'static,
     ) -> Answer<T> {
         let (mut open, namespace) = (Some((state, finish)), namespace.to_owned());

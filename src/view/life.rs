@@ -105,6 +105,8 @@ impl Fact {
 }
 
 impl Life {
+    /// Inlined, so that the search is for one kind of slot.
+    #[inline(always)]
     pub fn get(&self, slot: Slot) -> Option<&Cited> {
         self.stated.iter().find(|cited| Slot::of(&cited.fact) == slot)
     }

@@ -29,6 +29,7 @@ pub enum Slot<'a> {
 }
 
 impl<'a> Slot<'a> {
+    #[inline(always)]
     pub fn of(event: &'a Event) -> Self {
         match &event.fact {
             Some(What::Metadata(_)) => Self::Metadata,

@@ -17,6 +17,8 @@ use crate::time::{MINUTE, SECOND};
 /// How long a tombstone, or an Event about an object not yet seen, stays in the state.
 pub const MEMORY: i64 = 15 * MINUTE;
 
+const USUAL_FACTS: usize = 20;
+
 #[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
 pub struct SubjectState {
     life: Option<Life>,
@@ -309,7 +311,7 @@ fn is_older(life: &Life, observation: &Observation) -> bool {
 
 /// Returns whether the revision was news.
 fn revise(life: &mut Life, observation: &Observation, listener: &mut Listener) -> bool {
-    let Observation { body, time, entry } = observation;
+    let Observation { body, time, entry, .. } = observation;
     let is_deleted = body.watch_type() == WatchType::Deleted;
     if !body.rewinds && life.version.is_some_and(|ours| body.version().map_or(is_deleted, |theirs| theirs <= ours)) {
         // A removal can carry the version of the revision before it, or none.
@@ -321,22 +323,27 @@ fn revise(life: &mut Life, observation: &Observation, listener: &mut Listener) -
         life.seen = if body.inferred { life.seen } else { *time };
         return false;
     }
-    let capacity = life.stated.len();
-    let before = std::mem::replace(&mut life.stated, Vec::with_capacity(capacity));
-    for fact in observation.facts() {
-        if let Some(known) = before.iter().find(|known| known.fact == fact) {
-            life.stated.push(Cited { fact, seq: known.seq });
-            continue;
+    // What is stated again moves to the front, and what is left behind it is dropped.
+    let mut done = 0;
+    for (at, undated) in observation.encoded_facts() {
+        if let Some(known) = life.stated[done..].iter().position(|known| known.fact.is(at, undated)) {
+            life.stated.swap(done, done + known);
+        } else {
+            let Some(fact) = Fact::decode(at, undated) else { break };
+            let (cited, last) = (Cited { fact, seq: entry.seq }, life.stated.len());
+            life.gathered.sandbox.add(&cited);
+            life.removed = life.removed.or(cited.fact.is_removal().then_some(*time));
+            life.stated.reserve(USUAL_FACTS.saturating_sub(last));
+            life.stated.push(cited);
+            life.stated.swap(done, last);
+            if let (Some(_), [new, before @ ..]) = (&listener, &life.stated[done..]) {
+                let previous = before.iter().find(|known| Slot::of(&known.fact) == Slot::of(&new.fact));
+                tell(listener, observation, life, &new.fact, previous.map(|known| &known.fact));
+            }
         }
-        let cited = Cited { fact, seq: entry.seq };
-        life.gathered.sandbox.add(&cited);
-        life.removed = life.removed.or(cited.fact.is_removal().then_some(*time));
-        life.stated.push(cited);
-        if let (Some(_), Some(Cited { fact, .. })) = (&listener, life.stated.last()) {
-            let previous = before.iter().find(|known| Slot::of(&known.fact) == Slot::of(fact));
-            tell(listener, observation, life, fact, previous.map(|known| &known.fact));
-        }
+        done += 1;
     }
+    life.stated.truncate(done);
     (life.created, life.version, life.seen) = (body.created.or(life.created), body.version().or(life.version), *time);
     life.patches.clear();
     let is_watched = !body.inferred && body.source() == Source::Watch;

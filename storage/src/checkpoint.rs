@@ -84,7 +84,8 @@ impl CheckpointBuilder {
         Self { table: TableBuilder::new(block_bytes), summary, time }
     }
 
-    /// Adds keys and their values, in ascending order across all calls.
+    /// Adds keys and their values, in ascending order across all calls. A value that starts with a zero byte
+    /// is not taken for a protobuf message.
     pub fn extend(&mut self, values: impl IntoIterator<Item = (Bytes, Bytes)>) {
         let as_record = |(key, body)| Record { entry: Entry { key, time: 0, seq: 1, body }, evidence: Bytes::new() };
         let records: Vec<_> = values.into_iter().map(as_record).collect();

@@ -8,8 +8,8 @@ pub enum Error {
     NoStore,
     #[error("the folder is not empty and not a store (it holds {0})")]
     NotAStore(String),
-    #[error("the store has format {found}, and this build reads formats up to {supported}")]
-    NewerFormat { found: u32, supported: u32 },
+    #[error("the store has format {found}, and this build reads format {supported}")]
+    OtherFormat { found: u32, supported: u32 },
     #[error("the store's `{0}` file is damaged")]
     DamagedIdentity(&'static str),
     #[error("another process is writing to the store")]
@@ -18,8 +18,8 @@ pub enum Error {
     ReadOnly,
     #[error("a record of {0} bytes is over the limit of {max}", max = crate::RECORD_BYTES_MAX)]
     RecordTooLarge(usize),
-    #[error("a record's evidence holds a zero byte")]
-    EvidenceNotText,
+    #[error("{0} was replaced while it was being read")]
+    Replaced(String),
     #[error("checkpoint {0} is damaged")]
     DamagedCheckpoint(String),
     #[error("cannot {action} {file}: {source}")]

@@ -3,7 +3,7 @@
 use crate::disk::{Disk, LOCK_FILE, TEMPORARY};
 use crate::error::{During, Error, Result};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 const IDENTITY_FILE: &str = "identity";
 const KEY_FILE: &str = "key";
@@ -21,8 +21,8 @@ pub(crate) fn read_id(disk: &dyn Disk) -> Result<u64> {
     let text = String::from_utf8_lossy(&bytes);
     let field = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
     let format = field("format").and_then(|format| format.parse().ok());
-    if let Some(found) = format.filter(|&found| found > FORMAT_VERSION) {
-        return Err(Error::NewerFormat { found, supported: FORMAT_VERSION });
+    if let Some(found) = format.filter(|&found| found != FORMAT_VERSION) {
+        return Err(Error::OtherFormat { found, supported: FORMAT_VERSION });
     }
     let id = field("id").and_then(|id| u64::from_str_radix(id, 16).ok());
     id.filter(|&id| text.lines().eq(describe(id).lines())).ok_or(Error::DamagedIdentity(IDENTITY_FILE))

@@ -4,6 +4,7 @@
 //! write-ahead file, which is later sealed into a segment sorted by key. `docs/storage.md` gives
 //! the format and the promises.
 
+mod batch;
 mod block;
 mod catalog;
 mod checkpoint;
@@ -13,6 +14,7 @@ mod identity;
 mod log;
 mod memory_disk;
 mod memtable;
+mod merge;
 mod numbering;
 mod reader;
 mod record;
@@ -24,12 +26,16 @@ mod table;
 mod verify;
 mod wal;
 
+pub use batch::Batch;
+pub use block::frame::{get as get_varint, put as put_varint};
+pub use block::spelling::read_stamp;
 pub use checkpoint::{Checkpoint, CheckpointBuilder};
 pub use disk::{Disk, DiskFile, Folder, WriterLock};
 pub use error::{Error, Result};
 pub use identity::FORMAT_VERSION;
 pub use log::{Log, Options};
 pub use memory_disk::MemoryDisk;
+pub use merge::MergeLimits;
 pub use numbering::Appended;
 pub use reader::Reader;
 pub use record::{Entry, KeyRange, PINNED_PREFIX, RECORD_BYTES_MAX, Record, Window};
@@ -43,9 +49,13 @@ fn checksum(bytes: &[u8]) -> u32 {
     if cfg!(fuzzing) { 0 } else { crc32fast::hash(bytes) }
 }
 
-/// Decodes bytes as an uncompressed block, for fuzzing. Returns how many records it holds.
+/// For fuzzing.
 #[doc(hidden)]
-pub fn decode_block(entries: &[u8], evidence: &[u8]) -> Option<usize> {
-    let packed = block::Packed::new(entries, evidence);
-    Some(block::Block::unpack(packed.frames.into(), packed.entries_bytes as usize)?.unpack_evidence()?.len())
+pub fn unpack_block(bytes: Vec<u8>) -> Option<Vec<Record>> {
+    block::Block::open(bytes.into())?.into_records()
+}
+
+#[doc(hidden)]
+pub fn pack_block(records: &[Record]) -> Vec<u8> {
+    block::pack(&Vec::from_iter(records))
 }

@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
+use crate::batch::Batch;
 use crate::checkpoint::{self, Checkpoint, CheckpointBuilder};
 use crate::disk::{Disk, Folder, WriterLock};
 use crate::error::{During, Error, Result};
 use crate::memtable::{Extent, Memtable};
-use crate::numbering::{Appended, number};
-use crate::record::{RECORD_BYTES_MAX, Record};
+use crate::merge::{self, MergeLimits};
+use crate::numbering::{Appended, Identity, check_sizes, number};
+use crate::record::{Entry, RECORD_BYTES_MAX, Record};
 use crate::recover::{LOG_FOLDER, Recovered, base_path, recover, segment_path, wal_path};
 use crate::segment::SegmentBuilder;
 use crate::snapshot::Snapshot;
@@ -65,7 +67,7 @@ impl Log {
     /// Takes no lock, and sees the log as it is now.
     pub fn open_for_reading(disk: Arc<dyn Disk>, options: Options) -> Result<Self> {
         let store_id = identity::read_id(&*disk)?;
-        let files = Files::new(disk);
+        let files = Files::new(disk, true);
         let snapshot = recover(&files, store_id, options.state_version)?.snapshot;
         Ok(Self { files, options, store_id, current: RwLock::new(snapshot.into()), writing: None })
     }
@@ -84,7 +86,7 @@ impl Log {
         for folder in ["", LOG_FOLDER] {
             disk.sync_folder(folder).during("sync", "the store")?;
         }
-        let files = Files::new(disk);
+        let files = Files::new(disk, false);
         let Recovered { snapshot, litter } = recover(&files, store_id, options.state_version)?;
         for path in &litter {
             files.disk.remove_if_present(path)?;
@@ -120,7 +122,13 @@ impl Log {
     /// Commits to the write-ahead file, and returns once every record is durable.
     pub fn append(&self, records: Vec<Record>) -> Result<Vec<Appended>> {
         let mut appender = self.sound_appender()?;
-        let (appended, fresh) = number(&self.snapshot(), records)?;
+        check_sizes(&records)?;
+        let (appended, _) = number(&self.snapshot(), &Vec::from_iter(records.iter().map(Identity::of)))?;
+        let numbered = |(Record { entry, evidence }, it): (Record, &Appended)| Record {
+            entry: Entry { seq: it.seq, ..entry },
+            evidence,
+        };
+        let fresh: Vec<_> = records.into_iter().zip(&appended).filter(|(_, it)| it.is_new).map(numbered).collect();
         let mut bytes = 0;
         let commits = fresh.chunk_by(|record, _| {
             bytes = if bytes + record.size() < COMMIT_BYTES_MAX { bytes + record.size() + 1 } else { 0 };
@@ -132,15 +140,20 @@ impl Log {
         Ok(appended)
     }
 
+    pub fn start_batch(&self) -> Batch {
+        Batch::new(self.files.disk.clone())
+    }
+
     /// Writes the records as one segment of their own, and returns once it is durable.
-    pub fn append_segment(&self, records: Vec<Record>) -> Result<Vec<Appended>> {
-        let mut appender = self.sound_appender()?;
-        let (appended, fresh) = number(&self.snapshot(), records)?;
-        let Some((first, last)) = fresh.first().zip(fresh.last()) else { return Ok(appended) };
-        let (first_seq, last_seq) = (first.entry.seq, last.entry.seq);
+    pub fn append_segment(&self, batch: Batch) -> Result<Vec<Appended>> {
+        let (mut appender, snapshot) = (self.sound_appender()?, self.snapshot());
+        let (appended, order) = number(&snapshot, &batch.identities)?;
+        let Some(last_seq) = appended.iter().rfind(|it| it.is_new).map(|it| it.seq) else { return Ok(appended) };
+        let (first_seq, mut builder) = (snapshot.last_seq + 1, self.start_segment());
         appender.wal = None;
+        batch.write(&order, &appended, &mut builder)?;
         let segment = self
-            .write_segment(&fresh, first_seq, last_seq, |summary| summary.set_origin(Origin::Imported))
+            .write_segment(builder, first_seq, last_seq, |summary| summary.set_origin(Origin::Imported))
             .inspect_err(|_| appender.doubtful.push(segment_path(first_seq, last_seq)))?;
         self.publish(|snapshot| {
             Arc::make_mut(&mut snapshot.segments).push(segment);
@@ -173,6 +186,27 @@ impl Log {
             self.files.disk.sync_folder(LOG_FOLDER).during("sync", LOG_FOLDER)?;
             writing.appender.lock().doubtful.clear();
         }
+        Ok(())
+    }
+
+    /// Joins the newest live segments, if that is due.
+    pub fn merge(&self, limits: MergeLimits) -> Result<()> {
+        drop(self.sound_appender()?);
+        let writing = self.writing()?;
+        let (_sealing, snapshot) = (writing.sealing.lock(), self.snapshot());
+        let parts @ [first, .., last] = merge::choose(&snapshot.segments, limits) else { return Ok(()) };
+        let (first_seq, last_seq, mut builder) = (first.summary.first_seq, last.summary.last_seq, self.start_segment());
+        let losses = merge::copy(parts, &mut builder)?;
+        let describe =
+            |summary: &mut Summary| (summary.losses, summary.body_version) = (losses, first.summary.body_version);
+        let whole = self.write_segment(builder, first_seq, last_seq, describe);
+        let whole = whole.inspect_err(|_| writing.appender.lock().doubtful.push(segment_path(first_seq, last_seq)))?;
+        self.publish(|snapshot| {
+            let segments = Arc::make_mut(&mut snapshot.segments);
+            let at = segments.iter().position(|segment| Arc::ptr_eq(segment, first)).expect("kept by the lock");
+            segments.splice(at..at + parts.len(), [whole]);
+        });
+        parts.iter().for_each(|part| part.remove_when_unused());
         Ok(())
     }
 
@@ -215,7 +249,8 @@ impl Log {
     }
 
     pub fn start_checkpoint(&self, time: i64, seq: u64) -> CheckpointBuilder {
-        CheckpointBuilder::new(time, seq, self.options.block_bytes)
+        // A state takes far longer to unpack than a record of its size.
+        CheckpointBuilder::new(time, seq, self.options.block_bytes / 8)
     }
 
     /// Replaces any checkpoint of the same time.
@@ -300,23 +335,22 @@ impl Log {
         if extent.last_seq < memtable.first_seq {
             return Ok(None);
         }
-        let records = memtable.records(memtable.first_seq, extent.last_seq);
+        let mut builder = self.start_segment();
+        builder.extend(&memtable.records(memtable.first_seq, extent.last_seq));
         let describe = |summary: &mut Summary| {
             summary.losses = memtable.losses.clone();
             summary.body_version = memtable.body_version;
         };
-        self.write_segment(&records, memtable.first_seq, extent.last_seq, describe).map(Some)
+        self.write_segment(builder, memtable.first_seq, extent.last_seq, describe).map(Some)
     }
 
     fn write_segment(
         &self,
-        records: &[Record],
+        builder: SegmentBuilder,
         first_seq: u64,
         last_seq: u64,
         describe: impl FnOnce(&mut Summary),
     ) -> Result<Arc<Table>> {
-        let mut builder = self.start_segment();
-        builder.extend(records);
         builder.write(&self.files, segment_path(first_seq, last_seq), |summary| {
             (summary.first_seq, summary.last_seq, summary.body_version) =
                 (first_seq, last_seq, self.options.body_version);

@@ -1,6 +1,9 @@
 //! Tells new records from those that the log already has.
 
+use bytes::Bytes;
+use foldhash::HashMap;
 use rayon::prelude::*;
+use twox_hash::XxHash3_128;
 
 use crate::error::{Error, Result};
 use crate::record::{KeyRange, RECORD_BYTES_MAX, Record, Window};
@@ -13,45 +16,58 @@ pub struct Appended {
     pub is_new: bool,
 }
 
-/// Gives each record its number, and returns those that the log does not have yet.
-pub(crate) fn number(snapshot: &Snapshot, records: Vec<Record>) -> Result<(Vec<Appended>, Vec<Record>)> {
-    if let Some(record) = records.iter().find(|record| record.size() > RECORD_BYTES_MAX) {
-        return Err(Error::RecordTooLarge(record.size()));
-    } else if records.iter().any(|record| memchr::memchr(0, &record.evidence).is_some()) {
-        return Err(Error::EvidenceNotText);
+pub(crate) struct Identity {
+    pub key: Bytes,
+    pub time: i64,
+    body_hash: u128,
+}
+
+impl Identity {
+    pub fn of(Record { entry, .. }: &Record) -> Self {
+        Self { key: entry.key.clone(), time: entry.time, body_hash: XxHash3_128::oneshot(&entry.body) }
     }
+}
+
+pub(crate) fn check_sizes(records: &[Record]) -> Result<()> {
+    records
+        .iter()
+        .find(|record| record.size() > RECORD_BYTES_MAX)
+        .map_or(Ok(()), |it| Err(Error::RecordTooLarge(it.size())))
+}
+
+/// Gives each record its number. Also returns their order by key, time and arrival.
+pub(crate) fn number(snapshot: &Snapshot, records: &[Identity]) -> Result<(Vec<Appended>, Vec<u32>)> {
     #[derive(Clone, Copy)]
     enum Twin {
         Stored(u64),
-        Earlier(usize),
+        Earlier(u32),
     }
-    let mut order: Vec<usize> = (0..records.len()).collect();
-    let identity = |at: usize| records[at].entry.identity();
-    order.par_sort_unstable_by(|&a, &b| identity(a).cmp(&identity(b)).then(a.cmp(&b)));
-    let mut twins = vec![None; records.len()];
-    let mut reader = snapshot.reader();
-    for same_key in order.chunk_by(|&a, &b| identity(a).0 == identity(b).0) {
-        let (first, last) = (identity(same_key[0]), identity(same_key[same_key.len() - 1]));
-        let mut stored = reader.scan(&KeyRange::only(first.0), Window::between(first.1, last.1))?;
-        stored.sort_unstable_by(|a, b| a.identity().cmp(&b.identity()));
-        for same in same_key.chunk_by(|&a, &b| identity(a) == identity(b)) {
-            let found = stored.binary_search_by(|entry| entry.identity().cmp(&identity(same[0])));
-            twins[same[0]] = found.ok().map(|at| Twin::Stored(stored[at].seq));
-            same[1..].iter().for_each(|&at| twins[at] = Some(Twin::Earlier(same[0])));
+    let record = |at: &u32| &records[*at as usize];
+    let mut sorted: Vec<_> = records.iter().zip(0..).map(|(it, at)| (&it.key[..], it.time, at)).collect();
+    sorted.par_sort_unstable();
+    let (mut twins, mut reader) = (vec![None; records.len()], snapshot.reader());
+    for same_key in sorted.chunk_by(|a, b| a.0 == b.0) {
+        let ((key, first, _), (_, last, _)) = (same_key[0], same_key[same_key.len() - 1]);
+        let stored = reader.scan(&KeyRange::only(key), Window::between(first, last))?;
+        if stored.is_empty() && same_key.is_sorted_by(|a, b| a.1 < b.1) {
+            continue;
+        }
+        let stored = stored.iter().map(|it| ((it.time, XxHash3_128::oneshot(&it.body)), Twin::Stored(it.seq)));
+        let mut known: HashMap<_, _> = stored.collect();
+        for (_, time, at) in same_key {
+            let identity = (*time, record(at).body_hash);
+            twins[*at as usize] = known.get(&identity).copied();
+            known.entry(identity).or_insert(Twin::Earlier(*at));
         }
     }
-    let (mut appended, mut fresh) = (Vec::<Appended>::new(), Vec::new());
-    for (mut record, twin) in records.into_iter().zip(twins) {
+    let (mut appended, mut last_seq) = (Vec::<Appended>::with_capacity(records.len()), snapshot.last_seq);
+    for twin in twins {
+        last_seq += u64::from(twin.is_none());
         appended.push(match twin {
             Some(Twin::Stored(seq)) => Appended { seq, is_new: false },
-            Some(Twin::Earlier(at)) => Appended { seq: appended[at].seq, is_new: false },
-            None => {
-                let seq = snapshot.last_seq + 1 + fresh.len() as u64;
-                record.entry.seq = seq;
-                fresh.push(record);
-                Appended { seq, is_new: true }
-            }
+            Some(Twin::Earlier(at)) => Appended { seq: appended[at as usize].seq, is_new: false },
+            None => Appended { seq: last_seq, is_new: true },
         });
     }
-    Ok((appended, fresh))
+    Ok((appended, sorted.into_iter().map(|(.., at)| at).collect()))
 }

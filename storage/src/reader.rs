@@ -1,8 +1,9 @@
 //! Reads a snapshot. What is damaged is left out, and listed as a loss.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use crate::block::Block;
 use crate::checkpoint::Checkpoint;
@@ -19,12 +20,6 @@ pub struct Reader<'a> {
     losses: BTreeSet<Loss>,
 }
 
-struct Unpacked {
-    number: usize,
-    block: Option<Block>,
-    evidence: Option<Option<Vec<Bytes>>>,
-}
-
 impl<'a> Reader<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot) -> Self {
         Self { snapshot, blocks: LastBlocks::default(), losses: BTreeSet::new() }
@@ -36,21 +31,26 @@ impl<'a> Reader<'a> {
 
     /// In order of key, time and sequence number.
     pub fn scan(&mut self, range: &KeyRange, window: Window) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
+        let (mut entries, mut sources) = (Vec::new(), 0);
         for segment in self.snapshot.segments.iter().filter(|segment| segment.may_touch(window)) {
-            let Some(opened) = self.index(segment)? else { continue };
+            let (Some(opened), before) = (self.index(segment)?, entries.len()) else { continue };
             for (number, info) in opened.index.select(range, window) {
-                let Some(block) = &self.unpack(segment, &opened, number, info)?.block else { continue };
-                entries.extend(block.entries_in(range).filter(|entry| window.contains(entry)).cloned());
+                let read =
+                    |block: &mut Block| block.entries(range, |time, seq| window.contains(time, seq), &mut entries);
+                self.read(segment, &opened, number, info, read)?;
             }
+            sources += usize::from(entries.len() > before);
         }
+        let sealed = entries.len();
         for (memtable, extent) in &self.snapshot.unsealed {
             if extent.span.is_some_and(|(first, last)| window.may_touch(first, last, extent.last_seq)) {
-                memtable.scan(range, |entry| entry.seq <= extent.last_seq && window.contains(entry), &mut entries);
+                memtable.scan(range, |it| it.seq <= extent.last_seq && window.contains(it.time, it.seq), &mut entries);
             }
         }
         // The stable sort merges the runs, which are already in order.
-        entries.sort_by(|a, b| a.position().cmp(&b.position()));
+        if sources > 1 || entries.len() > sealed {
+            entries.sort_by(|a, b| a.position().cmp(&b.position()));
+        }
         Ok(entries)
     }
 
@@ -61,8 +61,9 @@ impl<'a> Reader<'a> {
         self.losses.extend(table.summary.losses.iter().cloned());
         let mut entries = Vec::new();
         for (number, info) in opened.index.select(range, Window::ALL) {
-            let block = self.blocks.unpack(table, &opened, number, info).ok().and_then(|it| it.block.as_ref());
-            entries.extend(block.ok_or_else(|| checkpoint.condemn())?.entries_in(range).cloned());
+            let read =
+                self.blocks.read(table, &opened, number, info, |block| block.entries(range, |_, _| true, &mut entries));
+            read.ok().flatten().ok_or_else(|| checkpoint.condemn())?;
         }
         Ok(entries)
     }
@@ -73,11 +74,12 @@ impl<'a> Reader<'a> {
         let mut entries = Vec::new();
         for segment in self.snapshot.segments.iter().filter(|it| overlaps(it.summary.first_seq, it.summary.last_seq)) {
             let Some(opened) = self.index(segment)? else { continue };
-            for (number, info) in opened.index.blocks.iter().enumerate() {
-                if overlaps(info.first_seq, info.last_seq) {
-                    let block = self.unpack(segment, &opened, number, info)?.block.iter().flat_map(|it| &it.entries);
-                    entries.extend(block.filter(|entry| overlaps(entry.seq, entry.seq)).cloned());
-                }
+            for (number, info) in
+                opened.index.blocks.iter().enumerate().filter(|(_, it)| overlaps(it.first_seq, it.last_seq))
+            {
+                let read =
+                    |block: &mut Block| block.entries(&KeyRange::all(), |_, seq| overlaps(seq, seq), &mut entries);
+                self.read(segment, &opened, number, info, read)?;
             }
         }
         for (memtable, extent) in &self.snapshot.unsealed {
@@ -87,7 +89,7 @@ impl<'a> Reader<'a> {
         Ok(entries)
     }
 
-    /// `None` if the record is lost or was never there. The bytes share their block's memory.
+    /// `None` if the record is lost or was never there.
     pub fn evidence(&mut self, key: &[u8], seq: u64) -> Result<Option<Bytes>> {
         for (memtable, extent) in &self.snapshot.unsealed {
             if (memtable.first_seq..=extent.last_seq).contains(&seq) {
@@ -98,20 +100,13 @@ impl<'a> Reader<'a> {
         let holds = |first: u64, last: u64| (first..=last).contains(&seq);
         for segment in self.snapshot.segments.iter().filter(|it| holds(it.summary.first_seq, it.summary.last_seq)) {
             let Some(opened) = self.index(segment)? else { continue };
-            for (number, info) in opened.index.select(&range, Window::ALL) {
-                if !holds(info.first_seq, info.last_seq) {
-                    continue;
+            for (number, info) in
+                opened.index.select(&range, Window::ALL).filter(|(_, it)| holds(it.first_seq, it.last_seq))
+            {
+                let read = |block: &mut Block| block.evidence(block.position(&range, seq).as_slice());
+                if let Some(found) = self.read(segment, &opened, number, info, read)?.and_then(|mut it| it.pop()) {
+                    return Ok(Some(found));
                 }
-                let unpacked = self.unpack(segment, &opened, number, info)?;
-                let Some(block) = &unpacked.block else { continue };
-                let Some(at) = block.entries.iter().position(|entry| entry.seq == seq) else { continue };
-                let evidence = match &mut unpacked.evidence {
-                    Some(evidence) => evidence,
-                    empty => empty.insert(block.unpack_evidence()),
-                };
-                let found = evidence.as_ref().map(|evidence| evidence[at].clone());
-                self.losses.extend(found.is_none().then(|| segment.loss_of_block(info)));
-                return Ok(found);
             }
         }
         Ok(None)
@@ -128,28 +123,39 @@ impl<'a> Reader<'a> {
         Ok(opened)
     }
 
-    fn unpack(
+    fn read<T>(
         &mut self,
         segment: &'a Table,
         opened: &Opened,
         number: usize,
         info: &BlockInfo,
-    ) -> Result<&mut Unpacked> {
-        let unpacked = self.blocks.unpack(segment, opened, number, info)?;
-        self.losses.extend(unpacked.block.is_none().then(|| segment.loss_of_block(info)));
-        Ok(unpacked)
+        read: impl FnOnce(&mut Block) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let found = self.blocks.read(segment, opened, number, info, read)?;
+        self.losses.extend(found.is_none().then(|| segment.loss_of_block(info)));
+        Ok(found)
     }
 }
 
-/// The block last read from each table.
+/// The block last read from each table, with its number. A damaged one is absent.
 #[derive(Default)]
-struct LastBlocks<'a>(HashMap<&'a str, Unpacked>);
+struct LastBlocks<'a>(HashMap<&'a str, (usize, Option<Block>)>);
 
 impl<'a> LastBlocks<'a> {
-    fn unpack(&mut self, table: &'a Table, opened: &Opened, number: usize, info: &BlockInfo) -> Result<&mut Unpacked> {
-        if self.0.get(&*table.path).is_none_or(|last| last.number != number) {
-            self.0.insert(&table.path, Unpacked { number, block: table.block(opened, info)?, evidence: None });
+    fn read<T>(
+        &mut self,
+        table: &'a Table,
+        opened: &Opened,
+        number: usize,
+        info: &BlockInfo,
+        read: impl FnOnce(&mut Block) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let (last, block) = self.0.entry(&table.path).or_insert((usize::MAX, None));
+        if *last != number {
+            (*block, *last) = (table.block(opened, info)?, number);
         }
-        Ok(self.0.get_mut(&*table.path).expect("just inserted"))
+        let found = block.as_mut().and_then(read);
+        block.take_if(|_| found.is_none());
+        Ok(found)
     }
 }

@@ -18,16 +18,13 @@ pub struct Entry {
     pub time: i64,
     /// The store's arrival count, from 1. Appending assigns it.
     pub seq: u64,
+    /// Packed as a protobuf message, though any bytes will do.
     pub body: Bytes,
 }
 
 impl Entry {
     pub(crate) fn position(&self) -> (&[u8], i64, u64) {
         (&self.key, self.time, self.seq)
-    }
-
-    pub(crate) fn identity(&self) -> (&[u8], i64, &[u8]) {
-        (&self.key, self.time, &self.body)
     }
 
     pub(crate) fn family(&self) -> &[u8] {
@@ -38,7 +35,7 @@ impl Entry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub entry: Entry,
-    /// Text with no zero byte. It is stored apart from the body, and read only on request.
+    /// Packed as text, apart from the body, and read only on request.
     pub evidence: Bytes,
 }
 
@@ -75,6 +72,11 @@ impl KeyRange {
             .rposition(|&byte| byte < u8::MAX)
             .map(|last| [&prefix[..last], &[prefix[last] + 1]].concat().into());
         Self { start: Bytes::copy_from_slice(prefix), end }
+    }
+
+    /// Whether it holds one key at most.
+    pub fn is_single(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.strip_suffix(&[0]) == Some(&self.start))
     }
 
     pub fn contains(&self, key: &[u8]) -> bool {
@@ -119,8 +121,8 @@ impl Window {
         Self { covered_time: from.saturating_sub(1), covered_seq: u64::MAX, until }
     }
 
-    pub(crate) fn contains(&self, entry: &Entry) -> bool {
-        self.may_touch(entry.time, entry.time, entry.seq)
+    pub(crate) fn contains(&self, time: i64, seq: u64) -> bool {
+        self.may_touch(time, time, seq)
     }
 
     pub(crate) fn may_touch(&self, first_time: i64, last_time: i64, last_seq: u64) -> bool {

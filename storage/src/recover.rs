@@ -100,6 +100,21 @@ fn read_log(files: &Arc<Files>, listing: &[(String, u64)], store_id: u64) -> Res
     let unreadable =
         |path: &String, records| Loss { file: path.clone(), first_time: i64::MIN, last_time: i64::MAX, records };
     let mut missing = Vec::new();
+    let mut joined = Vec::new();
+    for (path, size) in listing {
+        if let Some(LogFile::Segment { first_seq, last_seq }) = LogFile::named(path) {
+            joined.push((first_seq, last_seq, path, open(path, *size, (first_seq, last_seq))?));
+        }
+    }
+    // The parts of a joined segment can outlast a crash.
+    joined.sort_by_key(|(first_seq, last_seq, ..)| (*first_seq, std::cmp::Reverse(*last_seq)));
+    let (mut tables, mut reach) = (HashMap::new(), 0);
+    for (_, last_seq, path, table) in joined.into_iter().filter(|(first_seq, last_seq, ..)| first_seq <= last_seq) {
+        if last_seq > reach {
+            reach = if table.is_some() { last_seq } else { reach };
+            tables.insert(path, table);
+        }
+    }
     // The listing is in order of first number, and a segment comes before the file it was sealed from.
     for (path, size) in listing {
         match LogFile::named(path) {
@@ -107,7 +122,10 @@ fn read_log(files: &Arc<Files>, listing: &[(String, u64)], store_id: u64) -> Res
                 Some(base) => segments.insert(0, base),
                 None => missing.push(unreadable(path, last_seq)),
             },
-            Some(LogFile::Segment { first_seq, last_seq }) => match open(path, *size, (first_seq, last_seq))? {
+            Some(LogFile::Segment { first_seq, last_seq }) if first_seq <= last_seq && !tables.contains_key(path) => {
+                litter.push(path.clone())
+            }
+            Some(LogFile::Segment { first_seq, last_seq }) => match tables.remove(path).flatten() {
                 Some(table) if last_seq <= expired_seq && table.summary.origin() == Origin::Live => {
                     litter.push(path.clone())
                 }

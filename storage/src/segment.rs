@@ -19,7 +19,12 @@ impl SegmentBuilder {
         Self { table: TableBuilder::new(block_bytes), summarizer: Summarizer::default() }
     }
 
-    /// Adds records in any order, whose keys all come after those added before.
+    /// How much to add at a time, to fill whole blocks on every core.
+    pub(crate) fn wave_bytes(&self) -> usize {
+        self.table.block_bytes * 2 * rayon::current_num_threads()
+    }
+
+    /// Adds records in any order, which all sort after those added before.
     pub fn extend(&mut self, records: &[Record]) {
         let mut sorted: Vec<_> = records.iter().collect();
         sorted.par_sort_unstable_by(|a, b| a.entry.position().cmp(&b.entry.position()));

@@ -159,7 +159,8 @@ impl Snapshot {
         sealed.chain(self.unsealed.iter().filter_map(|(_, extent)| Some((extent.span?, extent.records))))
     }
 
-    /// Cuts a range into pieces of about `blocks` blocks each, which can be read apart.
+    /// Cuts a range into pieces of about `blocks` blocks each, which can be read apart. The first are smaller,
+    /// for a reader that wants only the start.
     pub fn split(
         &self,
         range: &KeyRange,
@@ -167,6 +168,9 @@ impl Snapshot {
         checkpoint: Option<&Checkpoint>,
         blocks: usize,
     ) -> Result<Vec<KeyRange>> {
+        if range.is_single() {
+            return Ok(vec![range.clone()]);
+        }
         let segments = self.segments.iter().filter(|segment| segment.may_touch(window));
         let tables = segments.map(|segment| (&**segment, window));
         let tables: Vec<_> = tables.chain(checkpoint.and_then(|it| Some((it.table().ok()?, Window::ALL)))).collect();
@@ -183,7 +187,9 @@ impl Snapshot {
         keys.sort_unstable();
         keys.dedup();
         // Each cut makes every table unpack one block twice.
-        let step = blocks.max(4 * tables.len());
-        Ok(range.cut_at(keys.into_iter().step_by(step).skip(1).collect()))
+        let (step, first_step) = (blocks.max(4 * tables.len()), tables.len().max(1));
+        let steps = std::iter::successors(Some(first_step), |last| Some(step.min(2 * last)));
+        let mut keys = keys.into_iter();
+        Ok(range.cut_at(steps.map_while(|step| keys.nth(step - 1)).collect()))
     }
 }

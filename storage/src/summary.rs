@@ -79,7 +79,6 @@ pub struct Loss {
 pub(crate) struct Summarizer(Summary);
 
 impl Summarizer {
-    /// A key's records come in one call.
     pub fn extend(&mut self, sorted: &[&Record]) {
         let Summary { records, times, families, pinned, .. } = &mut self.0;
         *records += sorted.len() as u64;

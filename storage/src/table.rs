@@ -16,10 +16,10 @@ use parking_lot::Mutex;
 use prost::Message;
 use rayon::prelude::*;
 
-use crate::block::{self, Block};
+use crate::block::{self, Block, frame};
 use crate::checksum;
 use crate::disk::Disk;
-use crate::error::{During, Result};
+use crate::error::{During, Error, Result};
 use crate::record::{KeyRange, Record, Window};
 use crate::summary::{Loss, Summary};
 
@@ -54,10 +54,8 @@ pub(crate) struct BlockInfo {
     #[prost(uint64, tag = "8")]
     offset: u64,
     #[prost(uint32, tag = "9")]
-    entries_bytes: u32,
-    #[prost(uint32, tag = "10")]
-    evidence_bytes: u32,
-    #[prost(fixed32, tag = "11")]
+    bytes: u32,
+    #[prost(fixed32, tag = "10")]
     crc: u32,
 }
 
@@ -73,15 +71,17 @@ impl Index {
 }
 
 pub(crate) struct TableBuilder {
-    block_bytes: usize,
+    pub block_bytes: usize,
     index: Index,
     frames: Vec<Vec<u8>>,
     offset: u64,
+    /// Before compression.
+    added: usize,
 }
 
 impl TableBuilder {
     pub fn new(block_bytes: usize) -> Self {
-        Self { block_bytes, index: Index::default(), frames: Vec::new(), offset: 0 }
+        Self { block_bytes, index: Index::default(), frames: Vec::new(), offset: 0, added: 0 }
     }
 
     /// Adds records that are sorted, and that sort after those added before.
@@ -89,9 +89,11 @@ impl TableBuilder {
         let mut filled = 0;
         let runs: Vec<_> = sorted
             .chunk_by(|record, next| {
-                filled += record.size() + 1;
+                (filled, self.added) = (filled + record.size() + 1, self.added + record.size());
+                // A small table gets small blocks, so that one flaw does not cost most of it.
+                let usual = (self.added / 4).clamp(self.block_bytes / 8, self.block_bytes);
                 // A key's records resemble each other, so a block runs over to keep them together.
-                let limit = if record.entry.key == next.entry.key { 2 * self.block_bytes } else { self.block_bytes };
+                let limit = if record.entry.key == next.entry.key { 2 * usual } else { usual };
                 let stays = filled < limit && record.entry.family() == next.entry.family();
                 filled = if stays { filled } else { 0 };
                 stays
@@ -109,17 +111,16 @@ impl TableBuilder {
                 last_seq: seqs.max().unwrap_or_default(),
                 records: run.len() as u32,
                 offset: self.offset,
-                entries_bytes: packed.entries_bytes,
-                evidence_bytes: packed.evidence_bytes(),
-                crc: checksum(&packed.frames),
+                bytes: packed.len() as u32,
+                crc: checksum(&packed),
             });
-            self.offset += packed.frames.len() as u64;
-            self.frames.push(packed.frames);
+            self.offset += packed.len() as u64;
+            self.frames.push(packed.to_vec());
         }
     }
 
     pub fn write(self, files: &Arc<Files>, path: String, summary: Summary) -> Result<Table> {
-        let described = [summary.encode_to_vec(), block::compress(&self.index.encode_to_vec(), &[])];
+        let described = [summary.encode_to_vec(), frame::compress(&self.index.encode_to_vec(), &[])];
         let mut locator = MAGIC.to_vec();
         for part in &described {
             locator.put_u32_le(part.len() as u32);
@@ -127,21 +128,24 @@ impl TableBuilder {
         }
         locator.put_u32_le(checksum(&locator));
         let described = described.concat();
-        let bytes = [&locator[..], &described, &self.frames.concat(), &described, &locator].concat();
-        files.disk.write_atomically(&path, &[&bytes])?;
-        Ok(Table::new(files, path, bytes.len() as u64, summary))
+        let parts: Vec<_> =
+            [&locator, &described].into_iter().chain(&self.frames).chain([&described, &locator]).collect();
+        files.disk.write_atomically(&path, &parts)?;
+        Ok(Table::new(files, path, parts.iter().map(|part| part.len() as u64).sum(), summary))
     }
 }
 
 /// The disk, and the indexes read from it most recently.
 pub(crate) struct Files {
     pub disk: Arc<dyn Disk>,
+    /// Another process may write to it, and remove files that are still wanted here.
+    is_shared: bool,
     recent: Mutex<VecDeque<Arc<Opened>>>,
 }
 
 impl Files {
-    pub fn new(disk: Arc<dyn Disk>) -> Arc<Self> {
-        Arc::new(Self { disk, recent: Mutex::default() })
+    pub fn new(disk: Arc<dyn Disk>, is_shared: bool) -> Arc<Self> {
+        Arc::new(Self { disk, is_shared, recent: Mutex::default() })
     }
 
     /// `None` if the file is gone or the bytes are not as written.
@@ -152,6 +156,9 @@ impl Files {
 
     fn read(&self, path: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
         match self.disk.read(path, offset, len) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && self.is_shared => {
+                Err(Error::Replaced(path.into()))
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             other => other.during("read", path),
         }
@@ -261,7 +268,7 @@ impl Table {
             return Ok(None);
         };
         let frame = self.files.read_checked(&self.path, index.offset, index.len, index.crc)?;
-        let index = frame.and_then(|frame| Index::decode(block::decompress(&frame, &[])?).ok());
+        let index = frame.and_then(|frame| Index::decode(frame::decompress(&frame, &[])?).ok());
         Ok(index.map(|index| Opened { index, blocks_offset }))
     }
 
@@ -273,16 +280,10 @@ impl Table {
     /// second import from mending it.
     pub fn block(&self, opened: &Opened, info: &BlockInfo) -> Result<Option<Block>> {
         let offset = opened.blocks_offset.saturating_add(info.offset);
-        if offset.saturating_add(info.entries_bytes.into()).saturating_add(info.evidence_bytes.into()) > self.size {
+        if offset.saturating_add(info.bytes.into()) > self.size {
             return Ok(None);
         }
-        let frames = self.files.read_checked(
-            &self.path,
-            offset,
-            info.entries_bytes.saturating_add(info.evidence_bytes),
-            info.crc,
-        )?;
-        Ok(frames.and_then(|frames| Block::unpack(frames.into(), info.entries_bytes as usize)))
+        Ok(self.files.read_checked(&self.path, offset, info.bytes, info.crc)?.and_then(|it| Block::open(it.into())))
     }
 
     pub fn may_touch(&self, window: Window) -> bool {

@@ -61,8 +61,8 @@ pub(crate) fn verify(
 fn check(table: &Table) -> Result<Vec<Loss>> {
     let Some(opened) = table.index()? else { return Ok(vec![table.loss_of_all()]) };
     let check_block = |info| {
-        let evidence = table.block(&opened, info)?.and_then(|block| block.unpack_evidence());
-        Ok(evidence.is_none().then(|| table.loss_of_block(info)))
+        let records = table.block(&opened, info)?.and_then(|block| block.into_records());
+        Ok(records.is_none().then(|| table.loss_of_block(info)))
     };
     let damage: Vec<_> = opened.index.blocks.par_iter().map(check_block).collect::<Result<_>>()?;
     let mut damage: Vec<_> = damage.into_iter().flatten().collect();

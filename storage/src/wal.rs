@@ -9,22 +9,21 @@ use crate::block::{self, Block};
 use crate::checksum;
 use crate::disk::{Disk, DiskFile};
 use crate::error::{During, Result};
-use crate::record::Record;
+use crate::record::{Entry, Record};
 use crate::summary::Loss;
 
 const MAGIC: &[u8; 4] = b"KTWL";
-const HEADER_BYTES: usize = 52;
+const HEADER_BYTES: usize = 48;
 
-/// Stands before each commit's frames and, with no frames, as its receipt.
+/// Stands before each commit's block and, with no block, as its receipt.
 #[derive(Clone, Copy)]
 struct Header {
     first_seq: u64,
     records: u32,
     first_time: i64,
     last_time: i64,
-    entries_bytes: u32,
-    evidence_bytes: u32,
-    frames_crc: u32,
+    block_bytes: u32,
+    block_crc: u32,
     body_version: u32,
 }
 
@@ -35,7 +34,7 @@ impl Header {
         bytes.put_u32_le(self.records);
         bytes.put_i64_le(self.first_time);
         bytes.put_i64_le(self.last_time);
-        for field in [self.entries_bytes, self.evidence_bytes, self.frames_crc, self.body_version] {
+        for field in [self.block_bytes, self.block_crc, self.body_version] {
             bytes.put_u32_le(field);
         }
         bytes.put_u32_le(salted_crc(store_id, &bytes));
@@ -51,22 +50,20 @@ impl Header {
             records: rest.get_u32_le(),
             first_time: rest.get_i64_le(),
             last_time: rest.get_i64_le(),
-            entries_bytes: rest.get_u32_le(),
-            evidence_bytes: rest.get_u32_le(),
-            frames_crc: rest.get_u32_le(),
+            block_bytes: rest.get_u32_le(),
+            block_crc: rest.get_u32_le(),
             body_version: rest.get_u32_le(),
         })
     }
 
-    fn frames_bytes(&self) -> usize {
-        self.entries_bytes as usize + self.evidence_bytes as usize
-    }
-
     fn unpack(&self, following: &[u8]) -> Option<Vec<Record>> {
-        let frames = following.get(..self.frames_bytes()).filter(|frames| checksum(frames) == self.frames_crc)?;
-        let block = Block::unpack(frames.to_vec().into(), self.entries_bytes as usize)?;
-        let evidence = block.unpack_evidence()?;
-        Some(block.entries.into_iter().zip(evidence).map(|(entry, evidence)| Record { entry, evidence }).collect())
+        let block = following.get(..self.block_bytes as usize).filter(|block| checksum(block) == self.block_crc)?;
+        // Each gets memory of its own, without the spare room of the whole.
+        let own = |Record { entry, evidence }: Record| Record {
+            entry: Entry { body: entry.body.to_vec().into(), ..entry },
+            evidence: evidence.to_vec().into(),
+        };
+        Some(Block::open(block.to_vec().into())?.into_records()?.into_iter().map(own).collect())
     }
 }
 
@@ -99,14 +96,13 @@ impl WalWriter {
             records: records.len() as u32,
             first_time: times.clone().min().unwrap_or_default(),
             last_time: times.max().unwrap_or_default(),
-            entries_bytes: packed.entries_bytes,
-            evidence_bytes: packed.evidence_bytes(),
-            frames_crc: checksum(&packed.frames),
+            block_bytes: packed.len() as u32,
+            block_crc: checksum(&packed),
             body_version: self.body_version,
         };
-        self.file.append(&[header.encode(self.store_id), packed.frames].concat()).during("write", &self.path)?;
+        self.file.append(&[header.encode(self.store_id), packed].concat()).during("write", &self.path)?;
         self.file.sync().during("sync", &self.path)?;
-        let receipt = Header { entries_bytes: 0, evidence_bytes: 0, ..header };
+        let receipt = Header { block_bytes: 0, ..header };
         self.file.append(&receipt.encode(self.store_id)).during("write", &self.path)
     }
 }
@@ -128,7 +124,7 @@ pub(crate) fn parse(bytes: &[u8], path: &str, first_seq: u64, store_id: u64) -> 
     for offset in memchr::memmem::find_iter(bytes, MAGIC) {
         let header = (offset >= intact_end).then(|| Header::decode(&bytes[offset..], store_id)).flatten();
         let Some(header) = header else { continue };
-        let is_receipt = header.frames_bytes() == 0;
+        let is_receipt = header.block_bytes == 0;
         let records = header.unpack(&bytes[offset + HEADER_BYTES..]);
         if !is_receipt && records.is_none() {
             continue;
@@ -149,7 +145,7 @@ pub(crate) fn parse(bytes: &[u8], path: &str, first_seq: u64, store_id: u64) -> 
         }
         wal.flawed_bytes += (offset - intact_end) as u64;
         wal.body_version = header.body_version;
-        (intact_end, previous_time) = (offset + HEADER_BYTES + header.frames_bytes(), header.last_time);
+        (intact_end, previous_time) = (offset + HEADER_BYTES + header.block_bytes as usize, header.last_time);
     }
     wal.torn_bytes = (bytes.len() - intact_end) as u64;
     wal

@@ -60,8 +60,13 @@ fn store(file: &[u8]) {
 }
 
 fn block(bytes: &[u8]) {
-    let (entries, evidence) = bytes.split_at(bytes.len() - bytes.len() / 8);
-    kubetwin_storage::decode_block(entries, evidence);
+    kubetwin_storage::unpack_block(bytes.into());
+    let part = |bytes: &[u8]| bytes.to_vec().into();
+    let record = |line: &[u8]| {
+        kubetwin_storage::Record::new(part(&line[..line.len().min(3)]), line.len() as i64, part(line), part(line))
+    };
+    let records: Vec<_> = bytes.split(|byte| *byte == b'\n').map(record).collect();
+    assert_eq!(kubetwin_storage::unpack_block(kubetwin_storage::pack_block(&records)), Some(records));
 }
 
 /// Label selectors, times, and the search for credentials.

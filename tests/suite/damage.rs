@@ -17,6 +17,8 @@ use crate::support::twin::{all, records};
 use crate::support::world::{answers, history, range};
 use crate::support::{assert_same, data, recorded};
 
+const FIRST_KEPT_FORMAT: u32 = 2;
+
 fn small_blocks() -> Tuning {
     Tuning { block_bytes: 1500, checkpoint_records: 20, checkpoint_records_per_subject: 0, ..Tuning::default() }
 }
@@ -140,8 +142,15 @@ fn a_deleted_or_cut_segment_is_a_gap() {
 
 /// With enough segments for the catalog to be read.
 fn long_store(path: &Path, documents: &[Value]) -> Twin {
-    let twin =
-        Twin::open_for_writing(Arc::new(Folder::new(path)), Tuning { import_bytes: 1, ..small_blocks() }).unwrap();
+    let twin = Twin::open_for_writing(
+        Arc::new(Folder::new(path)),
+        Tuning {
+            run_bytes: 1,
+            segment: kubetwin_storage::MergeLimits { records: 1, ..small_blocks().segment },
+            ..small_blocks()
+        },
+    )
+    .unwrap();
     let padding =
         (0..260).map(|second| seen(second, "MODIFIED", &version(object("v1", "Service", "s"), second as u64 + 1)));
     for document in documents.iter().cloned().chain(padding) {
@@ -212,7 +221,7 @@ fn a_store_of_a_newer_format_is_refused_untouched() {
 /// when it was made. `tests/data/stores/README.md` says how to make one.
 #[test]
 fn a_store_of_every_format_opens_whole() {
-    for format in 1..=FORMAT_VERSION {
+    for format in FIRST_KEPT_FORMAT..=FORMAT_VERSION {
         let (workspace, kept) = (Workspace::new(), data("stores").join(format!("format-{format}")));
         assert!(
             std::process::Command::new("cp")

@@ -54,7 +54,8 @@ fn samples(target: &str) -> Vec<Vec<u8>> {
             twin.append(records(&twin, &made_up[..4])).unwrap();
             let wal = file();
             twin.seal().unwrap();
-            vec![wal, file(), b"\x01\x01\x04\x02\x02\x02\x02\x02k\x01b\x00\x01c\0\0".to_vec()]
+            let block = kubetwin_storage::pack_block(&records(&twin, &made_up[..4]));
+            vec![wal, file(), block, br#"{"at":"2027-01-02T03:12:00Z","n":1200,"id":"sha256:00ff00ff00"}"#.repeat(2)]
         }
         _ => ["a=b,c in (d, e),!f,g>1", "15m ago", "2027-01-02 03:12", "seq:7", "sh -c 'x --password \"é\" a://b:c@d'"]
             .map(Vec::from)

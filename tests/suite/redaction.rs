@@ -129,3 +129,27 @@ fn a_digest_shows_change_names_its_key_and_is_not_digested_again() {
     assert_ne!(&digests(&stored(&env(&[SECRET])))[0], a, "another store has another key");
     assert_eq!(stored(&first), first);
 }
+
+#[test]
+fn a_field_set_is_dropped_whatever_its_keys_hold_and_the_rest_is_kept_as_it_was() {
+    let keys = ["f:name", r#"k:{"mountPath":"/a}"}"#, r#"k:{"path":"{{"}"#, r"f:c:\", "f:é\"", ".", "}]"];
+    crate::support::for_each_seed(200, |seed| {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let mut fields = serde_json::json!({});
+        for _ in 0..rng.usize(..30) {
+            let key = format!(
+                "{}{}",
+                keys[rng.usize(..keys.len()).saturating_sub(rng.usize(..3))],
+                "x".repeat(rng.usize(..9))
+            );
+            fields =
+                if rng.bool() { serde_json::json!({key: fields}) } else { serde_json::json!({key: {}, "f:z": fields}) };
+        }
+        let mut pod = crate::support::objects::pod("web");
+        pod["metadata"]["managedFields"] =
+            serde_json::json!([{"apiVersion": "v1", "fieldsV1": fields, "manager": "kubelet"}]);
+        let twin = crate::support::twin::twin_of(&[crate::support::objects::seen(0, "ADDED", &pod)]);
+        pod["metadata"]["managedFields"][0].as_object_mut().unwrap().remove("fieldsV1");
+        assert_eq!(crate::support::twin::objects(&twin, "pods", None), [pod]);
+    });
+}

@@ -71,3 +71,17 @@ fn a_size_limit_bounds_the_disk_while_a_reading_keeps_its_files() {
     assert!((60_000..=100_000).contains(&used()), "{}", used());
     assert!(twin.reading().record(2).unwrap_err().message.contains("has expired"));
 }
+
+#[test]
+fn a_log_written_a_few_records_at_a_time_ends_up_as_small_as_an_imported_one() {
+    let (disk, watch) = (Arc::new(MemoryDisk::default()), json_lines(&recorded("watch.jsonl")));
+    let twin = Twin::open_for_writing(disk.clone(), Tuning::default()).unwrap();
+    for part in watch.chunks(19) {
+        twin.append(records(&twin, part)).unwrap();
+        twin.maintain().unwrap();
+    }
+    let (live, imported) = (twin.reading().status(), twin_of(&watch).reading().status());
+    assert!(live.segments <= 4 && live.segment_bytes < imported.segment_bytes * 5 / 4, "{live:?} {imported:?}");
+    assert_eq!(disk.list("log").unwrap().len() as u64, live.segments);
+    assert_eq!(objects(&twin, "pods", None).len(), 23);
+}

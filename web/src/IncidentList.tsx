@@ -1,8 +1,8 @@
 import { useComputed, useSignal } from "@preact/signals";
 import { cursor } from "./cursor";
 import type { Incident } from "./generated/kubetwin/v1/analysis_pb";
-import { all, open, recorded, shown, spanOf } from "./incidents";
-import { clock, duration, millis } from "./time";
+import { all, lookFurther, open, recorded, shown, spanOf } from "./incidents";
+import { clock, day, duration, millis } from "./time";
 import { view } from "./view";
 
 const PAGE = 100;
@@ -25,11 +25,14 @@ export function Headline({ incident }: { incident: Incident }) {
 
 export function IncidentList() {
   const [{ isPending, error, value }, listed] = [recorded.value, useSignal(PAGE)];
-  const none = all.value.length > 0 ? "The filters leave no incident." : "No incidents in the record.";
+  const none = all.value.length > 0 ? "The filters leave no incident." : "No incidents.";
   return (
     <nav class="incidents" aria-label="Incidents" aria-busy={isPending}>
       <h2>Incidents {value && <span class="faint">{shown.value.length}, worst first</span>}</h2>
-      {shown.value.length === 0 && <p class="faint">{error ?? (value ? none : "Looking through the record…")}</p>}
+      {value?.since && (
+<p class="faint">Since {day(value.since)} {clock(value.since)}. {isPending ? "Looking further back…" : <button type="button" class="link" onClick={lookFurther}>Look further back</button>}</p>
+)}
+{shown.value.length === 0 && <p class="faint">{error ?? (value ? none : "Looking through the record…")}</p>}
       {shown.value.slice(0, listed.value).map((it) => (
         <button key={it.id} type="button" aria-current={it.id === view.incident.value} onClick={() => open(it)}>
           <Headline key={`${it.id} ${it.end?.seconds}`} incident={it} />

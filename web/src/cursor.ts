@@ -7,6 +7,8 @@ import { clamp, HOUR, millis, SECOND, type Span } from "./time";
 import { change, view } from "./view";
 
 const OPENING_SPAN = HOUR;
+/** In a busy cluster the page opens on less, so that it opens at once. */
+const OPENING_RECORDS = 150_000;
 const NARROWEST = 2 * SECOND;
 /** How long playing takes to cross the screen. */
 const CROSSING = 30 * SECOND;
@@ -37,6 +39,19 @@ export const gaps = computed(() => known.value?.gaps ?? []);
 export const activity = computed(() => known.value?.activity ?? []);
 export const range = steady(() => [millis(known.value?.from), millis(known.value?.to)]);
 
+/** About when the last so many records began. */
+export function startOfLast(records: number) {
+  const [[start, end], parts] = [range.peek(), activity.peek()];
+  let left = records;
+  const part = parts.findLastIndex((count) => {
+    left -= count;
+    return left < 0;
+  });
+  return part < 0 ? start : start + ((end - start) * (part - left / (parts[part] ?? 1))) / parts.length;
+}
+
+const openingLength = computed(() => Math.max(Math.min(OPENING_SPAN, range.value[1] - startOfLast(OPENING_RECORDS)), NARROWEST));
+
 const parsed = (text: string, otherwise: number) => clamp(Date.parse(text) || otherwise, range.value);
 export const written = (time: number) => new Date(time).toISOString();
 
@@ -44,10 +59,10 @@ export const span = steady(() => {
   const end = range.value[1];
   if (isLive.value) {
     const length = Date.parse(view.to.value) - Date.parse(view.from.value);
-    return [clamp(end - (length > 0 ? length : OPENING_SPAN), range.value), end];
+    return [clamp(end - (length > 0 ? length : openingLength.value), range.value), end];
   }
   const to = parsed(view.to.value, end);
-  return [Math.min(parsed(view.from.value, to - OPENING_SPAN), to), to];
+  return [Math.min(parsed(view.from.value, to - openingLength.value), to), to];
 });
 
 export const cursor = computed(() => (isLive.value ? range.value[1] : parsed(view.at.value, span.value[1])));

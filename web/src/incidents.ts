@@ -2,18 +2,33 @@
 
 import { computed, effect, signal } from "@preact/signals";
 import { follow, gather, twin } from "./api";
-import { framed, hasRecord, isLive, range, written } from "./cursor";
+import { framed, hasRecord, isLive, point, range, startOfLast, written } from "./cursor";
 import type { Incident } from "./generated/kubetwin/v1/analysis_pb";
 import { clamp, millis, SECOND, type Span } from "./time";
 import { go, idOf, view } from "./view";
 
 export const SEVERITIES = ["critical", "major", "minor"];
 
-export const recorded = follow(() =>
-  hasRecord.value
-    ? { about: "", when: isLive.value, ask: (call) => gather(twin.getIncidents({}, call), (it) => it.incidents) }
-    : undefined,
-);
+/** The newest records are looked through first. Up to the second number, the rest follow unasked. */
+const [FIRST_RECORDS, UNASKED_RECORDS] = [100_000, 3_000_000];
+const reach = signal(FIRST_RECORDS);
+
+export const lookFurther = () => (reach.value = Math.max(reach.value * 4, UNASKED_RECORDS));
+
+export const recorded = follow(() => {
+  if (!hasRecord.value) return undefined;
+  const start = startOfLast(reach.value);
+  const since = start > range.peek()[0] ? Math.floor(start) : undefined;
+  const request = since ? { from: point(since) } : {};
+  const ask = async (call: { signal: AbortSignal }) => {
+    return { since, incidents: await gather(twin.getIncidents(request, call), (it) => it.incidents) };
+  };
+  return { about: "", when: [isLive.value, reach.value], ask };
+});
+
+effect(() => {
+  if (recorded.value.value?.since && reach.peek() < UNASKED_RECORDS) queueMicrotask(lookFurther);
+});
 
 const watched = signal(new Map<string, Incident>());
 
@@ -32,7 +47,7 @@ effect(() => {
 });
 
 export const all = computed(() => {
-  const known = new Map((recorded.value.value ?? []).map((it) => [it.id, it]));
+  const known = new Map((recorded.value.value?.incidents ?? []).map((it) => [it.id, it]));
   const rank = (it: Incident) => 2 * SEVERITIES.indexOf(it.severity) + (it.end ? 1 : 0);
   return [...new Map([...known, ...watched.value]).values()].sort((a, b) => rank(a) - rank(b));
 });

@@ -24,7 +24,7 @@ pub(super) struct Ledger {
 impl Ledger {
     pub fn step(&mut self, step: &Step, before: Option<&Life>) {
         let (key, now) = (step.key(), step.time());
-        let Some(life) = step.life().filter(|_| key.kind != kinds::POD) else { return };
+        let Some(life) = step.life() else { return };
         if let Some((spec, status)) = life.workload().zip(life.replicas()).filter(|_| key.kind != "Job") {
             let (series, figures) =
                 (self.availability.entry(key.encode()).or_default(), (status.ready, spec.replicas.unwrap_or(1)));

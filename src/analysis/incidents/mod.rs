@@ -56,7 +56,9 @@ pub struct Incidents {
 
 impl Incidents {
     pub fn step(&mut self, step: &Step) {
-        self.ledger.step(step, self.episodes.cluster.get(step.key()));
+        if step.key().kind != kinds::POD {
+            self.ledger.step(step, self.episodes.cluster.get(step.key()));
+        }
         self.episodes.step(step);
         self.skew.step(step);
     }

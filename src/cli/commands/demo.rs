@@ -54,7 +54,7 @@ pub async fn run(listen: Option<String>, options: &Options) -> Result<Outcome> {
     FURTHER.iter().try_for_each(|command| say(&format!("kubetwin {command}")))?;
     let listen = listen.or(std::io::stdout().is_terminal().then(|| "127.0.0.1:0".into()));
     let Some(listen) = listen.filter(|_| !Twin::is_held(&store)) else {
-        return say("kubetwin serve    # for the web page").map(|()| Outcome::Sound);
+        return say("# For the web page: kubetwin serve").map(|()| Outcome::Sound);
     };
     say("")?;
     say("# The web page is served until you press Ctrl-C.")?;

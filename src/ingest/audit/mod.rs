@@ -7,13 +7,13 @@ pub(super) mod managed;
 use super::Sighting;
 use super::document::Harvest;
 use crate::event::{Source, WatchType, kinds};
-use crate::json::Json;
+use crate::json::{Json, Verbatim};
 
 pub(super) fn is_entry(document: Json) -> bool {
     document.get("auditID").as_str().is_some()
 }
 
-pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
+pub(super) fn read(entry: Json, verbatim: Verbatim, harvest: &mut Harvest) -> Result<(), String> {
     let (verb, response) = (entry.get("verb").str(), entry.get("responseObject"));
     let subresource = entry.at(&["objectRef", "subresource"]).str();
     let (kind, level) = (response.get("kind").str(), entry.get("level").str());
@@ -47,6 +47,7 @@ pub(super) fn read(entry: Json, harvest: &mut Harvest) -> Result<(), String> {
         // The rest names a platform and a commit.
         user_agent: entry.get("userAgent").str().split(['/', ' ']).next().unwrap_or_default(),
         subresource,
+        verbatim,
         ..Sighting::new(time, Source::Audit, WatchType::Modified)
     };
     let is_whole = matches!(subresource, "" | "status" | "ephemeralcontainers" | "resize" | "finalize")

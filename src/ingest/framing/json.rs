@@ -24,6 +24,8 @@ pub(super) struct Framer<R> {
     /// The fields of the open list that came before its items.
     list_head: Vec<u8>,
     ended: bool,
+    /// The last step has no line break to count.
+    was_one_line: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +52,15 @@ enum Scanned {
 
 impl<R: Read> Framer<R> {
     pub fn new(reader: R) -> Self {
-        Self { reader, rest: Vec::new(), line: 1, mode: Mode::Top, list_head: Vec::new(), ended: false }
+        Self {
+            reader,
+            rest: Vec::new(),
+            line: 1,
+            mode: Mode::Top,
+            list_head: Vec::new(),
+            ended: false,
+            was_one_line: false,
+        }
     }
 
     pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
@@ -65,7 +75,9 @@ impl<R: Read> Framer<R> {
         let (mut pieces, mut at) = (Vec::new(), 0);
         while let Some((len, kind)) = self.step(&bytes[at..]) {
             pieces.extend(kind.map(|kind| Piece { range: at..at + len, line: self.line, kind }));
-            self.line += memchr_iter(b'\n', &bytes[at..at + len]).count() as u64;
+            if !std::mem::take(&mut self.was_one_line) {
+                self.line += memchr_iter(b'\n', &bytes[at..at + len]).count() as u64;
+            }
             at += len;
         }
         self.rest = bytes[at..].to_vec();
@@ -87,7 +99,10 @@ impl<R: Read> Framer<R> {
             // Where files were joined, a byte-order mark starts a line.
             (Mode::Top, _) if text.starts_with("\u{feff}".as_bytes()) => Some((3, None)),
             (Mode::Top, Some(b'{')) => match single_line(text) {
-                Some(len) => Some((len, Some(PieceKind::Document))),
+                Some(len) => {
+                    self.was_one_line = true;
+                    Some((len, Some(PieceKind::Document)))
+                }
                 None => self.value(text, scan(text, 0, true)),
             },
             (Mode::Items, Some(b']')) if self.list_head.is_empty() => self.end_list(1, &[]),

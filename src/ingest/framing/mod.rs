@@ -59,11 +59,12 @@ pub(super) fn chunks<'a>(file: impl Read + 'a) -> io::Result<Result<Chunks<'a>>>
     let mut head = Vec::new();
     text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     let syntax = syntax_of(&head);
-    let text = BufReader::with_capacity(HEAD_BYTES as usize, io::Cursor::new(head).chain(text));
+    let (text, buffered) =
+        (io::Cursor::new(head).chain(text), |text| BufReader::with_capacity(HEAD_BYTES as usize, text));
     Ok(syntax.map(|syntax| match syntax {
         Syntax::Json => repeat(json::Framer::new(text), json::Framer::next_chunk),
-        Syntax::Yaml => repeat(yaml::Framer::new(text), yaml::Framer::next_chunk),
-        Syntax::Lines => repeat(lines::Lines::new(text), lines::Lines::next_chunk),
+        Syntax::Yaml => repeat(yaml::Framer::new(buffered(text)), yaml::Framer::next_chunk),
+        Syntax::Lines => repeat(lines::Lines::new(buffered(text)), lines::Lines::next_chunk),
     }))
 }
 

@@ -56,5 +56,10 @@ impl Leases {
 fn record(node: &str, stopped: bool, renewed: Time) -> Option<Record> {
     let (key, event) =
         (Key::new(kinds::NODE, "", node).check().ok()?, What::Heartbeat(Heartbeat { stopped }).at(Some(renewed)));
-    Some(Body::new(Role::Remark, Source::Watch).into_record(key.encode(), Time::now(), &[event], Bytes::new()))
+    Some(Body::new(Role::Remark, Source::Watch).into_record(
+        key.encode(),
+        Time::now(),
+        &[event].into_iter().collect(),
+        Bytes::new(),
+    ))
 }

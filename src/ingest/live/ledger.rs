@@ -167,8 +167,13 @@ impl Ledger {
             )
         };
         let body = Body::new(Role::Statement, Source::Watch);
-        sink.commit(vec![body.into_record(key::coverage(&format!("recorder {name}")), now, &events, Bytes::new())])
-            .await?;
+        sink.commit(vec![body.into_record(
+            key::coverage(&format!("recorder {name}")),
+            now,
+            &events.into_iter().collect(),
+            Bytes::new(),
+        )])
+        .await?;
         let mut book = self.book.lock();
         book.closed.drain(..closed);
         book.name.take_if(|_| closed > 0);

@@ -3,6 +3,7 @@
 //! Each event states a fact of this revision alone, so translation needs no earlier one.
 
 mod draft;
+mod memo;
 mod node;
 mod notice;
 mod placement;
@@ -13,14 +14,16 @@ use std::cell::RefCell;
 
 use bytes::Bytes;
 pub use draft::draft_pod;
+use foldhash::quality::FoldHasher;
 use kubetwin_storage::Record;
 pub(super) use notice::sandbox_failure;
 
+use self::memo::{Declaration, Memo};
 use super::Redactor;
 use crate::api::{Condition, Event, Metadata, Phase, Storage, Subject};
 use crate::event::key::Key;
-use crate::event::{Body, DeletionState, FACTS_MAX, Observation, Role, Source, WatchType, What, kinds};
-use crate::json::Json;
+use crate::event::{Body, DeletionState, FACTS_MAX, Observation, Role, Source, Stated, WatchType, What, kinds};
+use crate::json::{Json, Verbatim};
 use crate::time::Time;
 
 /// The API server takes requests of at most 3 MiB, and a reply with this much fits gRPC's default 4 MiB.
@@ -28,6 +31,7 @@ pub const OBJECT_BYTES_MAX: usize = 3584 << 10;
 const SPREAD_CONSTRAINTS_MAX: usize = 100;
 
 thread_local! {
+    static METADATA: RefCell<Memo> = RefCell::default();
     static EVIDENCE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -47,6 +51,8 @@ pub struct Sighting<'a> {
     /// For an item of a typed list, which does not repeat them.
     pub api_version: &'a str,
     pub kind: &'a str,
+    /// The text around the object, if it is at hand.
+    pub verbatim: Verbatim<'a>,
 }
 
 impl Sighting<'_> {
@@ -63,6 +69,7 @@ impl Sighting<'_> {
             subresource: "",
             api_version: "",
             kind: "",
+            verbatim: Verbatim::default(),
         }
     }
 }
@@ -88,7 +95,7 @@ pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Resul
     (body.inferred, body.actor, body.user_agent) =
         (sighting.inferred, sighting.actor.into(), sighting.user_agent.into());
     (body.rewinds, body.subresource) = (sighting.rewinds, sighting.subresource.into());
-    let mut events = Events { list: Vec::with_capacity(16), redactor };
+    let mut events = Events { stated: Stated::with_capacity(1000), counts: Counts::default(), redactor };
     let key = if kind == kinds::EVENT {
         notice::translate(object, own_key, &mut body, &mut events)?
     } else {
@@ -101,17 +108,17 @@ pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Resul
         }
         own_key.encode()
     };
-    check_counts(&events.list)?;
+    events.counts.check()?;
 
     let missing = [("apiVersion", api_version, own_version), ("kind", bare_kind, own_kind)];
     let missing: Vec<_> =
         missing.iter().filter(|it| it.2.is_none() && !it.1.is_empty()).map(|it| (it.0, it.1)).collect();
     let evidence = EVIDENCE.with_borrow_mut(|buffer| {
         buffer.clear();
-        redactor.write_object(object, &kind, &missing, buffer);
+        redactor.write_object(object, &kind, &missing, sighting.verbatim, buffer);
         Bytes::copy_from_slice(buffer)
     });
-    within_limit(body.into_record(key, sighting.time, &events.list, evidence)).map(|record| (record, kind))
+    within_limit(body.into_record(key, sighting.time, &events.stated, evidence)).map(|record| (record, kind))
 }
 
 /// For a deletion that is known without the object: a record whose evidence only names it.
@@ -124,35 +131,55 @@ pub(super) fn record_of_removal(
     if !subject.namespace.is_empty() {
         stub["metadata"]["namespace"] = subject.namespace.as_str().into();
     }
-    let sighting = Sighting { watch_type: WatchType::Deleted, ..sighting };
+    let sighting = Sighting { watch_type: WatchType::Deleted, verbatim: Verbatim::default(), ..sighting };
     crate::json::parse(&mut stub.to_string().into_bytes(), |stub| record_of(stub, sighting, redactor)).flatten()
 }
 
 /// Deriving conditions and skew takes more than linear time in these.
-pub(super) fn check_counts(events: &[Event]) -> Result<(), String> {
-    let pods = events.iter().filter_map(|event| if let Some(What::Pod(pod)) = &event.fact { Some(pod) } else { None });
-    if events.len() + pods.clone().map(|pod| pod.containers.len() + pod.readiness_gates.len()).sum::<usize>()
-        > FACTS_MAX
-    {
-        Err(format!("it has more than the limit of {FACTS_MAX} containers, conditions and other facts"))
-    } else if pods.flat_map(|pod| &pod.placement).any(|placement| placement.spread.len() > SPREAD_CONSTRAINTS_MAX) {
-        Err(format!("it has more than the limit of {SPREAD_CONSTRAINTS_MAX} spread constraints"))
-    } else {
-        Ok(())
+#[derive(Default)]
+struct Counts {
+    facts: usize,
+    constraints: usize,
+}
+
+impl Counts {
+    fn add(&mut self, event: &Event) {
+        self.facts += 1;
+        if let Some(What::Pod(pod)) = &event.fact {
+            self.facts += pod.containers.len() + pod.readiness_gates.len();
+            self.constraints = self.constraints.max(pod.placement.as_ref().map_or(0, |it| it.spread.len()));
+        }
     }
+
+    fn check(&self) -> Result<(), String> {
+        if self.facts > FACTS_MAX {
+            Err(format!("it has more than the limit of {FACTS_MAX} containers, conditions and other facts"))
+        } else if self.constraints > SPREAD_CONSTRAINTS_MAX {
+            Err(format!("it has more than the limit of {SPREAD_CONSTRAINTS_MAX} spread constraints"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub(super) fn check_counts(events: &[Event]) -> Result<(), String> {
+    let mut counts = Counts::default();
+    events.iter().for_each(|event| counts.add(event));
+    counts.check()
 }
 
 /// The same Kubernetes Event again, at its own time and without its evidence. In a list, that is
 /// the only history there is.
 pub fn echo_at_own_time(record: &Record) -> Option<Record> {
-    let Observation { entry, mut body, .. } =
-        Observation::decode(record.entry.clone()).filter(|it| it.notice().is_some())?;
-    let event = Observation { entry: entry.clone(), body: body.clone(), time: 0 }.facts().next()?.to_event();
+    let notice = Observation::decode(record.entry.clone()).filter(|it| it.notice().is_some())?;
+    let event = notice.facts().next()?.to_event();
+    let Observation { entry, mut body, .. } = notice;
     // The end of its second, so that a watch's sighting of it comes first.
     let time = Time::from_seconds(event.at?.seconds + 1);
     body.set_role(Role::Remark);
     body.inferred = true;
-    (time.as_nanos() < entry.time).then(|| body.into_record(entry.key.to_vec(), time, &[event], Bytes::new()))
+    (time.as_nanos() < entry.time)
+        .then(|| body.into_record(entry.key.to_vec(), time, &Stated::from_iter([event]), Bytes::new()))
 }
 
 pub(super) fn within_limit(record: Record) -> Result<Record, String> {
@@ -174,24 +201,38 @@ fn kind_by_shape(object: Json) -> &'static str {
 }
 
 struct Events<'a> {
-    list: Vec<Event>,
+    stated: Stated,
+    counts: Counts,
     redactor: &'a Redactor,
 }
 
 impl Events<'_> {
+    fn push(&mut self, event: Event) {
+        self.counts.add(&event);
+        self.stated.push(event);
+    }
+
+    fn declare(&mut self, declaration: &Declaration) {
+        self.counts.add(&declaration.event);
+        self.stated.push_encoded(None, &declaration.encoded);
+    }
+
     fn state(&mut self, what: What, at: Option<Time>) {
-        self.list.push(what.at(at));
+        self.push(what.at(at));
     }
 
     /// With the `reason` and `message` of a condition, a container state or a status.
     fn explain(&mut self, what: What, at: Option<Time>, words: Json) {
         let message = self.redactor.scrub(words.get("message").str()).into_owned();
-        self.list.push(Event { reason: words.get("reason").string(), message, ..what.at(at) });
+        self.push(Event { reason: words.get("reason").string(), message, ..what.at(at) });
     }
 
     fn of_revision(&mut self, object: Json, kind: &str, watch_type: WatchType) {
         let (metadata, spec, status) = (object.get("metadata"), object.get("spec"), object.get("status"));
-        self.state(What::Metadata(metadata_of(metadata).into()), None);
+        let hash = |hasher: &mut FoldHasher| {
+            ["labels", "ownerReferences", "finalizers"].iter().for_each(|it| metadata.get(it).hash(hasher))
+        };
+        self.declare(&METADATA.with_borrow_mut(|memo| memo.get(hash, || What::Metadata(metadata_of(metadata).into()))));
         match kind {
             kinds::POD => pod::translate(metadata, spec, status, self),
             kinds::NODE => node::translate(spec, status, self),
@@ -216,7 +257,7 @@ impl Events<'_> {
             (kinds::POD, _) => pod::translate_patch(metadata, spec, status, self),
             (kinds::NODE, _) => node::network(status, self),
             (_, Some(replicas)) => {
-                self.list.push(Event { reason: "Scaled".into(), message: format!("to {replicas}"), ..Event::default() })
+                self.push(Event { reason: "Scaled".into(), message: format!("to {replicas}"), ..Event::default() })
             }
             _ => {}
         }

@@ -39,7 +39,7 @@ pub(super) fn translate(object: Json, own: Key, body: &mut Body, events: &mut Ev
             (object.get("type").str() == "Warning", object.get("source").or(object.get("deprecatedSource")));
         let is_kubelets = object.get("reportingComponent").or(object.get("reportingController")).str() == "kubelet";
         let host = source.get("host").or(if is_kubelets { object.get("reportingInstance") } else { Json::ABSENT });
-        events.list.push(Event {
+        events.push(Event {
             at,
             first_at: first_at.filter(|first| Some(*first) < at),
             host: if warning { host.string() } else { String::new() },

@@ -1,5 +1,11 @@
 //! The events that a Pod states.
 
+use std::cell::RefCell;
+use std::hash::Hasher;
+
+use foldhash::quality::FoldHasher;
+
+use super::memo::Memo;
 use super::placement::placement;
 use super::{Events, condition_of};
 use crate::api::{Container, ContainerDeclared, ContainerKind, HostPort, Lifecycle, PodDeclared, Scheduling};
@@ -8,20 +14,30 @@ use crate::event::{
 };
 use crate::json::Json;
 
+thread_local! {
+ static DECLARED: RefCell<Memo> = RefCell::default();
+}
+
 pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut Events) {
-    let mut declared = declared(spec);
+    let known = DECLARED
+        .with_borrow_mut(|memo| memo.get(|hasher| hash_declared(spec, hasher), || What::Pod(declared(spec).into())));
+    let Some(What::Pod(declared)) = &known.event.fact else { return };
+    let mut resizing = None;
     for status in status.get("initContainerStatuses").items().chain(status.get("containerStatuses").items()) {
         let allocated = status.get("allocatedResources").or(status.at(&["resources", "requests"]));
-        let container = declared.containers.iter_mut().find(|container| container.name == status.get("name").str());
-        let differs = |it: &&mut ContainerDeclared| {
-            allocated.fields().any(|(name, amount)| it.requests.get(name).is_none_or(|it| it != amount.str()))
+        let differs = |it: &ContainerDeclared| {
+            it.name == status.get("name").str()
+                && allocated.fields().any(|(name, amount)| it.requests.get(name).is_none_or(|it| it != amount.str()))
         };
-        container.filter(differs).into_iter().for_each(|container| container.allocated = allocated.string_map());
+        if let Some(at) = declared.containers.iter().position(differs) {
+            resizing.get_or_insert_with(|| declared.clone()).containers[at].allocated = allocated.string_map();
+        }
+    }
+    match resizing {
+        Some(declared) => events.state(What::Pod(declared), None),
+        None => events.declare(&known),
     }
     let (host_network, restarts) = (declared.host_network, matches!(&*declared.restart_policy, "" | "Always"));
-    let sidecars: Vec<_> =
-        declared.containers.iter().filter(|it| it.kind() == ContainerKind::Sidecar).map(|it| it.name.clone()).collect();
-    events.state(What::Pod(declared.into()), None);
     lifecycle(metadata, events);
     scheduling(spec, status, events);
 
@@ -29,7 +45,29 @@ pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut E
         || metadata.get("deletionTimestamp").present().is_some()
         || !restarts && all_exited(status.get("containerStatuses"));
     sandbox_and_network(status, host_network, is_ending, events);
-    containers(status, |status| sidecars.iter().any(|name| name == status.get("name").str()), events);
+    let sidecars = declared.containers.iter().filter(|it| it.kind() == ContainerKind::Sidecar);
+    containers(status, |status| sidecars.clone().any(|it| it.name == status.get("name").str()), events);
+}
+
+/// The spec, less some parts that `declared` does not read: those that differ between replicas, or are long.
+fn hash_declared(spec: Json, hasher: &mut FoldHasher) {
+    for (key, value) in spec.fields() {
+        match key {
+            "nodeName" | "hostname" => continue,
+            "volumes" if !value.texts().any(|it| it == "persistentVolumeClaim") => continue,
+            "containers" | "initContainers" => {
+                for container in value.items() {
+                    for (key, value) in container.fields().filter(|(key, _)| !matches!(*key, "env" | "volumeMounts")) {
+                        hasher.write(key.as_bytes());
+                        value.hash(hasher);
+                    }
+                    hasher.write_u8(0);
+                }
+            }
+            _ => value.hash(hasher),
+        }
+        hasher.write(key.as_bytes());
+    }
 }
 
 /// A patch has no spec to tell a sidecar by, but no other init container is ready while it runs.

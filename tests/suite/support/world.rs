@@ -18,7 +18,8 @@ pub const DURATION: i64 = 3 * 3600;
 pub fn tiny_tuning(rng: &mut Rng) -> Tuning {
     Tuning {
         block_bytes: rng.usize(300..6000),
-        import_bytes: rng.usize(2_000..40_000),
+        run_bytes: rng.usize(2_000..40_000),
+        segment: kubetwin_storage::MergeLimits { records: rng.u64(1..60), bytes: u64::MAX, span: u64::MAX },
         seal_bytes: rng.u64(2_000..30_000),
         checkpoint_records: rng.u64(8..40),
         checkpoint_records_per_subject: rng.u64(0..2),

@@ -1,0 +1,88 @@
+//! Joins small segments, so that a log written a few records at a time ends up as if it had been imported.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::record::Record;
+use crate::segment::SegmentBuilder;
+use crate::summary::{Loss, Origin};
+use crate::table::{Opened, Table};
+
+/// What a joined segment may come to. Retention deletes whole segments, and a query reads whole blocks.
+#[derive(Clone, Copy, Debug)]
+pub struct MergeLimits {
+    pub records: u64,
+    pub bytes: u64,
+    pub span: u64,
+}
+
+/// The newest live segments, for as long as the one before them is not much larger. A record is
+/// then rewritten only a few times.
+pub(crate) fn choose(segments: &[Arc<Table>], limits: MergeLimits) -> &[Arc<Table>] {
+    let (mut records, mut bytes, mut span) = (0, 0, (i64::MAX, i64::MIN));
+    let mut first = segments.len();
+    for (at, segment) in segments.iter().enumerate().rev() {
+        let (summary, later) = (&segment.summary, segments.get(at + 1).map(|it| &it.summary));
+        let fits_in = later.is_none_or(|later| {
+            (summary.last_seq + 1, summary.body_version) == (later.first_seq, later.body_version)
+                && summary.records <= records + records / 2
+        });
+        (records, bytes) = (records + summary.records, bytes + segment.size);
+        span = summary.span().map_or(span, |(from, to)| (span.0.min(from), span.1.max(to)));
+        let is_small = records <= limits.records && bytes <= limits.bytes && span.1.abs_diff(span.0) <= limits.span;
+        if summary.origin() != Origin::Live || !fits_in || !is_small {
+            break;
+        }
+        first = at;
+    }
+    Some(&segments[first..]).filter(|chosen| chosen.len() > 1).unwrap_or_default()
+}
+
+/// One segment's records, a block at a time.
+struct Source<'a> {
+    table: &'a Table,
+    opened: Arc<Opened>,
+    next_block: usize,
+    records: VecDeque<Record>,
+}
+
+impl Source<'_> {
+    fn fill(&mut self, losses: &mut Vec<Loss>) -> Result<()> {
+        while self.records.is_empty()
+            && let Some(info) = self.opened.index.blocks.get(self.next_block)
+        {
+            let records = self.table.block(&self.opened, info)?.and_then(|block| block.into_records());
+            losses.extend(records.is_none().then(|| self.table.loss_of_block(info)));
+            (self.records, self.next_block) = (records.unwrap_or_default().into(), self.next_block + 1);
+        }
+        Ok(())
+    }
+}
+
+/// Returns what is lost of the segments.
+pub(crate) fn copy(segments: &[Arc<Table>], into: &mut SegmentBuilder) -> Result<Vec<Loss>> {
+    let (mut sources, mut losses) = (Vec::new(), Vec::new());
+    for table in segments {
+        losses.extend(table.summary.losses.iter().cloned());
+        match table.index()? {
+            Some(opened) => sources.push(Source { table, opened, next_block: 0, records: VecDeque::new() }),
+            None => losses.push(table.loss_of_all()),
+        }
+    }
+    let (mut wave, mut bytes) = (Vec::new(), 0);
+    loop {
+        sources.iter_mut().try_for_each(|source| source.fill(&mut losses))?;
+        sources.retain(|source| !source.records.is_empty());
+        let next = sources.iter_mut().min_by(|a, b| a.records[0].entry.position().cmp(&b.records[0].entry.position()));
+        let Some(record) = next.and_then(|source| source.records.pop_front()) else { break };
+        bytes += record.size() + size_of::<Record>();
+        wave.push(record);
+        if bytes >= into.wave_bytes() {
+            into.extend(&std::mem::take(&mut wave));
+            bytes = 0;
+        }
+    }
+    into.extend(&wave);
+    Ok(losses)
+}
