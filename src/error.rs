@@ -74,9 +74,18 @@ impl From<storage::Error> for Error {
                 (ErrorKind::Precondition, "import something first, name a store with --store, or try `kubetwin demo`")
             }
             NotAStore(_) => (ErrorKind::Precondition, "give --store a store's folder, or a new one"),
-            OtherFormat { .. } => {
-                (ErrorKind::Precondition, "use the kubetwin that wrote it, or a later one; the store was not touched")
+            OtherFormat { found, supported } if found > supported => {
+                (ErrorKind::Precondition, "upgrade kubetwin; the store was not touched")
             }
+            OtherFormat { .. } => (ErrorKind::Precondition, "export it with the build that wrote it, and import that"),
+            IsArchive => {
+                (ErrorKind::Precondition, "give --store a folder of its own, and name the archive with --archive")
+            }
+            OtherArchive(_) => {
+                (ErrorKind::Precondition, "give --archive a new folder; to answer from this one, name it with --store")
+            }
+            BadLocation(_) => (ErrorKind::Invalid, ""),
+            Io { source, .. } if source.kind() == std::io::ErrorKind::PermissionDenied => (ErrorKind::Denied, ""),
             Replaced(_) => (ErrorKind::Unavailable, "its writer is at work; ask again"),
             DamagedIdentity(_) => (ErrorKind::DataLoss, "restore that file from a copy of the store"),
             Held => {

@@ -14,7 +14,7 @@ use crate::view::owner::{Owners, Workload};
 use crate::view::skew::{Group, GroupId, Measure, Node, Nodes, Pod, Topology};
 use crate::view::{Life, Slot, Step};
 
-const POINTS_MAX: usize = 2_000;
+pub const POINTS_MAX: usize = 2_000;
 pub const DOMAINS_SHOWN_MAX: usize = 16;
 
 #[derive(Default)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::clusters::Cluster;
 use super::limits::{self, Limit};
 use super::when::When;
 use crate::api::Scope;
@@ -163,8 +164,14 @@ pub enum Command {
         #[arg(long, default_value_t = 1.0)]
         speed: f64,
     },
-    /// Write the evidence to standard output as a timed watch stream
-    Export,
+    /// Write a span or a namespace as one file that -f opens, or as Parquet tables
+    Export {
+        /// A file, which is compressed if it ends in .zst; for Parquet, a folder or s3://BUCKET/FOLDER [default: standard output]
+        #[arg(required_if_eq("format", "parquet"))]
+        destination: Option<PathBuf>,
+        #[arg(long, default_value = "stream")]
+        format: ExportFormat,
+    },
     /// Show the record's range, gaps and size
     Status,
     /// Check every checksum in the store
@@ -188,6 +195,16 @@ pub enum Command {
         #[command(flatten)]
         serving: Serving,
     },
+    /// Print a shell's completions, as in `source <(kubetwin completions bash)`
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum ExportFormat {
+    /// A timed watch stream
+    Stream,
+    /// Tables of events, pod start-ups and skew, by cluster and day
+    Parquet,
 }
 
 /// NODES is a node's name or a label selector. Each option is repeatable.
@@ -242,6 +259,9 @@ pub struct Serving {
     /// How much of it is kept, or `unlimited` [default: 4GiB for record, unlimited for serve]
     #[arg(long, value_name = "SIZE", value_parser = limits::size)]
     pub retain_size: Option<Limit<u64>>,
+    /// How often new records are shipped to --archive
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = limits::delay)]
+    pub archive_delay: Duration,
     #[arg(long, default_value = "text")]
     pub log_format: LogFormat,
 }
@@ -255,9 +275,18 @@ pub enum LogFormat {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Common options")]
 pub struct Options {
-    /// The store [default: $KUBETWIN_STORE, or one in your data folder]
+    /// The store, or an archive to read [default: $KUBETWIN_STORE, or one in your data folder]
     #[arg(long, global = true, value_name = "DIR")]
     pub store: Option<PathBuf>,
+    /// A folder or s3://BUCKET/FOLDER that record, serve and import ship the store to; other commands answer from it
+    #[arg(long, global = true, value_name = "LOCATION")]
+    pub archive: Option<PathBuf>,
+    /// One of a server's clusters; or, as NAME=LOCATION, a store or an archive to answer for; repeatable
+    #[arg(long = "cluster", global = true, value_name = "NAME[=LOCATION]")]
+    pub clusters: Vec<Cluster>,
+    /// Every cluster of the server, for incidents, status and Parquet
+    #[arg(long, global = true, conflicts_with = "clusters")]
+    pub all_clusters: bool,
     /// Ask a remote twin
     #[arg(long, global = true, value_name = "URL")]
     pub server: Option<String>,

@@ -1,6 +1,6 @@
 //! Finds the twin that a command is to ask.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tower::util::BoxCloneService;
 
 use super::Outcome;
 use super::args::Options;
+use super::clusters;
 use super::commands::import;
 use super::output::{ZONE, note};
 use super::when::When;
@@ -19,9 +20,9 @@ use crate::api::twin_service_client::TwinServiceClient;
 use crate::api::twin_service_server::TwinServiceServer;
 use crate::api::{Point, StatusRequest};
 use crate::error::{Error, ErrorKind, Result, innermost};
-use crate::server::{Service, is_loopback, read_token};
+use crate::server::{CLUSTER_HEADER, Service, is_loopback, read_token};
 use crate::time::Time;
-use crate::twin::Twin;
+use crate::twin::{Fleet, Twin};
 
 /// In a store, the address of the server that holds it, and on a second line a token for it.
 pub const SERVER_FILE: &str = "server";
@@ -38,15 +39,15 @@ pub struct Session {
     /// Whether the files given with `-f` were sound.
     pub outcome: Outcome,
     /// Absent if a server answers.
-    pub twin: Option<Arc<Twin>>,
-    store: Option<PathBuf>,
+    pub fleet: Option<Arc<Fleet>>,
 }
 
 impl Session {
     pub async fn open(options: Options) -> Result<Self> {
-        if options.server.is_none() && options.files.is_empty() {
-            match holder(&options.store_path()?).await {
+        if sources(&options)? == 0 || options.store.is_some() {
+            match holder(&options.store_path()?, &options).await {
                 Some(Ok(client)) => return Ok(Self::remote(client, options)),
+                Some(Err(error)) if error.kind == ErrorKind::NotFound => return Err(error),
                 Some(Err(error)) => note(&format!("warning: {error}; reading the store's files instead")),
                 None => {}
             }
@@ -56,29 +57,36 @@ impl Session {
 
     /// Reads a store itself, even while a server holds it.
     pub async fn open_files_or_server(options: Options) -> Result<Self> {
-        let sources = [options.store.is_some(), options.server.is_some(), !options.files.is_empty()];
-        if sources.into_iter().filter(|it| *it).count() > 1 {
-            return Err(Error::invalid("give only one of --store, --server and -f"));
-        } else if let Some(url) = &options.server {
-            return Ok(Self::remote(remote(url, &Credentials::of(&options)?).await?, options));
+        sources(&options)?;
+        let (names, mut others) = clusters::split(&options.clusters);
+        if let Some(url) = &options.server {
+            return Ok(Self::remote(remote(url, &Credentials::of(&options)?, &options).await?, options));
+        } else if let (Some(name), true) = (names.first(), others.is_empty()) {
+            return Err(Error::invalid(format!("nothing says where cluster {name} is"))
+                .hint(format!("add --server, or write --cluster {name}=LOCATION")));
         }
-        let store = options.files.is_empty().then(|| options.store_path()).transpose()?;
-        let (twin, outcome) = match &store {
-            Some(path) => (Twin::read_folder(path)?, Outcome::Sound),
-            None => import::into_memory(&options.files)?,
-        };
-        let twin = Arc::new(twin);
-        Ok(Self { client: in_process(twin.clone()), options, outcome, twin: Some(twin), store })
+        let (mut own, mut outcome) = (None, Outcome::Sound);
+        if !options.files.is_empty() {
+            let twin;
+            (twin, outcome) = import::into_memory(&options.files)?;
+            own = Some((Fleet::UNNAMED.into(), Arc::new(twin)));
+        } else if others.is_empty() {
+            others.push((Fleet::UNNAMED.into(), options.archive.clone().map_or_else(|| options.store_path(), Ok)?));
+        }
+        let fleet = Arc::new(Fleet::new(own, others)?);
+        Ok(Self { client: in_process(fleet.clone(), &options), options, outcome, fleet: Some(fleet) })
     }
 
     fn remote(client: Client, options: Options) -> Self {
-        Self { client, options, outcome: Outcome::Sound, twin: None, store: None }
+        Self { client, options, outcome: Outcome::Sound, fleet: None }
     }
 
     /// The answer is out by now, so a store that cannot be repaired is no failure.
     pub fn close(self) {
-        if let Some((twin, path)) = self.twin.zip(self.store) {
-            twin.repair(&path).ok();
+        for member in self.fleet.iter().flat_map(|fleet| fleet.members()) {
+            if let (Ok(twin), Some(path)) = (member.twin(), &member.location) {
+                twin.repair(path).ok();
+            }
         }
     }
 
@@ -108,13 +116,46 @@ impl Session {
     }
 }
 
-fn in_process(twin: Arc<Twin>) -> Client {
-    let server = TwinServiceServer::new(Service::read_only(twin));
-    client(BoxCloneService::new(ServiceExt::<http::Request<Body>>::map_err(server, |never| match never {})))
+/// How many were named: none or one.
+fn sources(options: &Options) -> Result<usize> {
+    let located = options.clusters.iter().any(|it| it.location.is_some());
+    let named = [
+        options.store.is_some(),
+        options.archive.is_some(),
+        options.server.is_some(),
+        !options.files.is_empty(),
+        located,
+    ];
+    match named.into_iter().filter(|it| *it).count() {
+        2.. => Err(Error::invalid("give only one of --store, --archive, --server, -f and --cluster NAME=LOCATION")),
+        count => Ok(count),
+    }
 }
 
-fn client(transport: Transport) -> Client {
-    TwinServiceClient::new(transport).max_decoding_message_size(REPLY_BYTES_MAX)
+/// The clusters that the options pick, as a server takes them.
+pub fn picked_clusters(options: &Options) -> String {
+    if options.all_clusters { "*".into() } else { clusters::split(&options.clusters).0.join(",") }
+}
+
+/// A request about one cluster, whichever the options pick.
+pub fn about_cluster<T>(name: &str, message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    name.parse().into_iter().for_each(|name| drop(request.metadata_mut().insert(CLUSTER_HEADER, name)));
+    request
+}
+
+fn in_process(fleet: Arc<Fleet>, options: &Options) -> Client {
+    let server = TwinServiceServer::new(Service::read_only(fleet));
+    client(BoxCloneService::new(ServiceExt::<http::Request<Body>>::map_err(server, |never| match never {})), options)
+}
+
+fn client(transport: Transport, options: &Options) -> Client {
+    let names = HeaderValue::try_from(picked_clusters(options)).expect("names are plain text");
+    let pick = move |mut request: http::Request<Body>| {
+        request.headers_mut().entry(CLUSTER_HEADER).or_insert_with(|| names.clone());
+        request
+    };
+    TwinServiceClient::new(BoxCloneService::new(transport.map_request(pick))).max_decoding_message_size(REPLY_BYTES_MAX)
 }
 
 /// What a client shows to a server, and expects of it.
@@ -141,20 +182,20 @@ impl Credentials {
 }
 
 /// The server that holds a store, if one does.
-pub async fn holder(store: &Path) -> Option<Result<Client>> {
+pub async fn holder(store: &Path, options: &Options) -> Option<Result<Client>> {
     let text = std::fs::read_to_string(store.join(SERVER_FILE)).ok().filter(|_| Twin::is_held(store))?;
     let mut lines = text.lines();
     let (address, credentials) =
         (lines.next()?, Credentials { token: lines.next().map(String::from), authority: None });
     Some(
-        remote(address, &credentials)
+        remote(address, &credentials, options)
             .await
             .map_err(|error| error.about(format_args!("{} is held by a server", store.display()))),
     )
 }
 
 /// Makes sure that the server answers, and that a call ends if it stops doing so.
-pub async fn remote(url: &str, credentials: &Credentials) -> Result<Client> {
+pub async fn remote(url: &str, credentials: &Credentials, options: &Options) -> Result<Client> {
     let mut endpoint = Endpoint::from_shared(credentials.full_url(url))
         .map_err(|_| Error::invalid(format!("{url:?} is not a URL")))?;
     if endpoint.uri().scheme_str() == Some("https") {
@@ -179,11 +220,12 @@ pub async fn remote(url: &str, credentials: &Credentials) -> Result<Client> {
     let connect = async {
         let channel = endpoint.connect().await.map_err(|error| unreachable(&innermost(&error)))?;
         let channel = channel.map_request(authorize).map_err(|error| tonic::Status::unavailable(innermost(&error)));
-        let mut client = client(BoxCloneService::new(channel));
+        let mut client = client(BoxCloneService::new(channel), options);
         match client.status(StatusRequest {}).await.map_err(Error::from) {
             Err(error) if error.kind == ErrorKind::Denied => {
                 Err(error.advise("give the token with --token-file, or in KUBETWIN_TOKEN"))
             }
+            Err(error) if error.kind == ErrorKind::NotFound => Err(error),
             other => other.map(|_| client).map_err(|error| unreachable(&error.message)),
         }
     };

@@ -32,3 +32,8 @@ pub fn size(text: &str) -> Result<Limit<u64>, String> {
         _ => Err("write a size of at least 1MiB as 500MB or 4GiB, or `unlimited`".into()),
     }
 }
+
+pub fn delay(text: &str) -> Result<Duration, String> {
+    let delay = text.parse::<jiff::SignedDuration>().ok().and_then(|it| Duration::try_from(it).ok());
+    delay.filter(|it| (1..=86_400).contains(&it.as_secs())).ok_or("write a delay from 1s to 24h, such as 5m".into())
+}

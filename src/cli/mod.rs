@@ -1,11 +1,13 @@
 //! Arguments and rendering. Every command is a client of the gRPC service, in this process or remote.
 
 mod args;
+mod clusters;
 mod commands;
 mod connect;
 mod limits;
 mod memory;
 mod output;
+mod parquet;
 mod table;
 mod when;
 

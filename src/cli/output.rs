@@ -146,7 +146,7 @@ pub fn json_line(value: &impl Serialize) -> Result<String> {
 }
 
 /// JSON allows DEL and the C1 controls unescaped, and they can occur only inside its strings.
-fn escape_in_strings(text: String) -> String {
+pub fn escape_in_strings(text: String) -> String {
     if memchr::memchr2(0x7f, 0xc2, text.as_bytes()).is_none() {
         return text;
     }

@@ -55,6 +55,10 @@ impl Source {
             Self::NodeLog => "node log",
         }
     }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Watch, Self::List, Self::Audit, Self::Client, Self::NodeLog].into_iter().find(|it| it.name() == name)
+    }
 }
 
 impl WatchType {

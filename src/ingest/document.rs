@@ -10,10 +10,10 @@ use super::dump::Pack;
 use super::framing::{self, Syntax};
 use super::node_log::Clock;
 use super::translate::{self, echo_at_own_time, record_of_removal};
-use super::{Redactor, Sighting, audit, lean, node_log, record_from_client, record_of};
-use crate::api::{Coverage, NewRecord, Problem};
+use super::{Redactor, Sighting, audit, exported, lean, node_log, record_from_client, record_of};
+use crate::api::{Coverage, Event, NewRecord, Problem};
 use crate::event::key::{self, Key};
-use crate::event::{Body, CoverageState, PATCHED, Role, Source, Stated, WatchType, What, kinds};
+use crate::event::{Body, CoverageState, Role, Source, Stated, WatchType, What, kinds};
 use crate::json::{self, Json, Verbatim};
 use crate::time::Time;
 
@@ -65,7 +65,6 @@ impl Seen {
         self.span = Some(self.span.map_or((time, time), |(from, to)| (from.min(time), to.max(time))));
     }
 
-    /// Named by its content, so that importing a file again adds nothing.
     pub fn coverage(&self, state: CoverageState) -> Option<Record> {
         let (from, to) = self.span?;
         let kinds: BTreeSet<_> = self.kinds.keys().cloned().collect();
@@ -76,16 +75,16 @@ impl Seen {
             kinds: kinds.into_iter().collect(),
             ..Coverage::default()
         };
-        let name = siphasher::sip::SipHasher13::new().hash(&prost::Message::encode_to_vec(&coverage));
-        let body =
-            Body::new(Role::Statement, if state == CoverageState::Listed { Source::List } else { Source::Watch });
-        Some(body.into_record(
-            key::coverage(&format!("{name:016x}")),
-            to,
-            &Stated::from_iter([What::Coverage(coverage.into()).at(None)]),
-            Bytes::new(),
-        ))
+        Some(coverage_record(to, vec![What::Coverage(coverage.into()).at(None)]))
     }
+}
+
+/// Named by its content, so that importing a file again adds nothing.
+pub(super) fn coverage_record(time: Time, mut claims: Vec<Event>) -> Record {
+    claims.retain(|event| matches!(event.fact, Some(What::Coverage(_))));
+    let content: Vec<_> = claims.iter().flat_map(prost::Message::encode_to_vec).collect();
+    let key = key::coverage(&format!("{:016x}", siphasher::sip::SipHasher13::new().hash(&content)));
+    Body::new(Role::Statement, Source::Watch).into_record(key, time, &Stated::from_iter(claims), Bytes::new())
 }
 
 /// What some documents gave.
@@ -95,10 +94,12 @@ pub(super) struct Harvest<'a> {
     pub waiting: Pack,
     clock: Clock,
     pub records: Vec<Record>,
+    /// The records from before an exported span, each with the start of that span.
+    pub grounds: Vec<(Record, Time)>,
     /// Records at an observed time, and records of lists.
     pub watched: Seen,
     pub listed: Seen,
-    /// Lines of logs, which cover nothing.
+    /// Lines of logs and of exports, which imply no coverage.
     pub logged: Seen,
     pub skipped: BTreeMap<&'static str, u64>,
     pub rejected: u64,
@@ -120,6 +121,7 @@ impl<'a> Harvest<'a> {
             waiting: Pack::default(),
             clock,
             records: Vec::new(),
+            grounds: Vec::new(),
             watched,
             listed,
             logged,
@@ -179,11 +181,15 @@ impl<'a> Harvest<'a> {
         if object.is_object() && time.present().is_some() {
             let time =
                 time.str().parse().map_err(|_| "its time is not in RFC 3339 form, such as 2027-01-02T03:12:00Z")?;
-            let inferred = document.get("inferred").is_true();
-            self.frame(
-                document,
-                Sighting { inferred, verbatim, ..Sighting::new(time, Source::Watch, WatchType::Added) },
-            )?;
+            if document.get("twin").is_object() {
+                self.exported(exported::read_line(document, time, verbatim, self.redactor)?, time);
+            } else {
+                let inferred = document.get("inferred").is_true();
+                self.frame(
+                    document,
+                    Sighting { inferred, verbatim, ..Sighting::new(time, Source::Watch, WatchType::Added) },
+                )?;
+            }
         } else if document.get("subject").is_object() && document.get("events").is_array() {
             self.statement(document)?;
         } else if audit::is_entry(document) {
@@ -210,6 +216,14 @@ impl<'a> Harvest<'a> {
         Ok(None)
     }
 
+    fn exported(&mut self, exported::Line { record, kind, grounds_of }: exported::Line, time: Time) {
+        kind.into_iter().for_each(|kind| self.logged.add(kind, grounds_of.unwrap_or(time)));
+        match grounds_of {
+            Some(start) => self.grounds.push((record, start)),
+            None => self.records.push(record),
+        }
+    }
+
     /// Reads an untimed document, now that its list's moment is known.
     pub fn read_listed(&mut self, document: Json, sighting: Sighting) -> Result<(), String> {
         match document.get("object").is_object() && !document.get("metadata").is_object() {
@@ -224,8 +238,6 @@ impl<'a> Harvest<'a> {
                 self.skip("bookmarks and watch errors");
                 Ok(())
             }
-            PATCHED => self
-                .object(frame.get("object"), Sighting { is_patch: true, watch_type: WatchType::Modified, ..sighting }),
             name => {
                 let watch_type = WatchType::named(name).ok_or("its type is not ADDED, MODIFIED or DELETED")?;
                 self.object(frame.get("object"), Sighting { watch_type, ..sighting })
@@ -282,7 +294,7 @@ impl<'a> Harvest<'a> {
         json::parse(&mut patch.to_string().into_bytes(), |patch| self.object(patch, sighting)).flatten()
     }
 
-    /// A client's own events, as `export` writes them.
+    /// A client's own events, as `Append` takes them.
     fn statement(&mut self, document: Json) -> Result<(), String> {
         let new: NewRecord =
             serde_json::from_value(json::to_value(document)).map_err(|_| "its events are not typed events")?;

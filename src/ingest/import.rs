@@ -33,6 +33,8 @@ pub struct ImportOptions {
 
 pub struct Run {
     pub records: Vec<Record>,
+    /// The earliest moment that they show. Records before it are only the grounds of the state then.
+    pub opens: i64,
     pub is_last: bool,
 }
 
@@ -114,6 +116,7 @@ struct Importer<'a> {
     runs: SyncSender<Run>,
     run: Vec<Record>,
     run_bytes: usize,
+    run_grounds: Vec<(Record, Time)>,
     /// For the open file.
     clock: Clock,
     file: OpenFile,
@@ -147,7 +150,20 @@ impl<'a> Importer<'a> {
     fn new(options: &'a ImportOptions, redactor: &'a Redactor, runs: SyncSender<Run>) -> Self {
         let (run, file, dump, watched, all, summary) = Default::default();
         let clock = options.clock();
-        Self { options, redactor, runs, run, run_bytes: 0, clock, file, dump, watched, all, summary }
+        Self {
+            options,
+            redactor,
+            runs,
+            run,
+            run_bytes: 0,
+            run_grounds: Vec::new(),
+            clock,
+            file,
+            dump,
+            watched,
+            all,
+            summary,
+        }
     }
 
     /// Like the methods below, returns `None` once nobody takes runs any more.
@@ -290,14 +306,19 @@ impl<'a> Importer<'a> {
         self.watched.merge(&harvest.watched);
         [&harvest.watched, &harvest.listed, &harvest.logged].into_iter().for_each(|seen| self.all.merge(seen));
         harvest.skipped.into_iter().for_each(|(reason, count)| self.skip(reason, count));
-        self.run_bytes += harvest.records.iter().map(|record| record.size() + size_of::<Record>()).sum::<usize>();
+        let records = harvest.records.iter().chain(harvest.grounds.iter().map(|(record, _)| record));
+        self.run_bytes += records.map(|record| record.size() + size_of::<Record>()).sum::<usize>();
         self.run.extend(harvest.records);
+        self.run_grounds.extend(harvest.grounds);
         if self.run_bytes >= self.options.run_bytes { self.flush(false) } else { Some(()) }
     }
 
     fn flush(&mut self, is_last: bool) -> Option<()> {
         self.run_bytes = 0;
-        self.runs.send(Run { records: mem::take(&mut self.run), is_last }).ok()
+        let starts = self.run_grounds.iter().map(|(_, start)| start.as_nanos());
+        let opens = self.run.iter().map(|record| record.entry.time).chain(starts).min().unwrap_or(i64::MAX);
+        self.run.splice(..0, self.run_grounds.drain(..).map(|(record, _)| record));
+        self.runs.send(Run { records: mem::take(&mut self.run), opens, is_last }).ok()
     }
 
     fn finish(mut self) -> Option<ImportResponse> {

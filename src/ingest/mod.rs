@@ -3,6 +3,7 @@
 mod audit;
 mod document;
 mod dump;
+pub mod exported;
 mod framing;
 mod import;
 mod lean;

@@ -5,7 +5,7 @@ use kubetwin_storage::Record;
 
 use super::translate::{check_counts, within_limit};
 use super::{Redactor, Sighting, record_of};
-use crate::api::{Event, NewRecord};
+use crate::api::{Event, NewRecord, Subject};
 use crate::event::key::Key;
 use crate::event::{
     Body, ContainerState, DeletionState, NetworkState, Role, SandboxState, SchedulingState, Source, WatchType, What,
@@ -34,7 +34,21 @@ pub fn record_from_client(new: NewRecord, redactor: &Redactor) -> Result<Record,
     }
 }
 
-fn statement(new: NewRecord, time: Time, redactor: &Redactor) -> Result<Record, String> {
+/// A Kubernetes Event at its own time, as `echo_at_own_time` made it.
+pub(super) fn echo(
+    mut body: Body,
+    subject: &Subject,
+    time: Time,
+    mut events: Vec<Event>,
+    redactor: &Redactor,
+) -> Result<Record, String> {
+    let [event] = &mut events[..] else { return Err("it does not echo exactly one Event".into()) };
+    event.message = redactor.scrub(&event.message).into_owned();
+    (body.inferred, body.uid) = (true, subject.uid.clone());
+    within_limit(body.into_record(subject.key().check()?.encode(), time, &events.into_iter().collect(), Bytes::new()))
+}
+
+pub(super) fn statement(new: NewRecord, time: Time, redactor: &Redactor) -> Result<Record, String> {
     let NewRecord { subject, mut events, remark, .. } = new;
     let subject = subject.ok_or("it has no subject")?;
     let known = kinds::KNOWN.iter().find(|known| kinds::is_named(known.kind, &subject.kind));

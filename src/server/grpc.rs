@@ -8,39 +8,71 @@ use tokio::sync::{Semaphore, watch};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::lasting::{append, replay, watch_incidents, watch_views};
-use super::streaming::{Calls, Replies, Weighed, blocking};
+use super::streaming::{Calls, Outlet, Replies, Weighed, blocking};
 use crate::analysis::scheduler::ASSUMPTIONS;
 use crate::api::twin_service_server::TwinService;
 use crate::api::*;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ingest::Redactor;
-use crate::twin::{Answer, CommitQueue, Either, Reading, Twin};
+use crate::twin::{Answer, CommitQueue, Either, Fleet, Reading, Twin};
 use futures_util::TryStreamExt;
 
 type Reply<T> = Result<Response<T>, Status>;
 
+/// The metadata that picks clusters.
+pub const CLUSTER_HEADER: &str = "kubetwin-cluster";
+
 pub struct Service {
-    twin: Arc<Twin>,
+    fleet: Arc<Fleet>,
     calls: Calls,
+    /// Whether the twins are kept up, so that they can be followed.
+    is_served: bool,
     writer: Option<(CommitQueue, Redactor)>,
     /// An import takes all cores and much memory, so they run one after another.
     importing: Arc<Semaphore>,
 }
 
+fn clusters<R>(request: &Request<R>) -> &str {
+    request.metadata().get(CLUSTER_HEADER).map_or("", |names| names.to_str().unwrap_or("?"))
+}
+
 impl Service {
     /// For a command that asks in its own process.
-    pub fn read_only(twin: Arc<Twin>) -> Self {
-        Self { twin, calls: Calls::new(watch::channel(false).1), writer: None, importing: Semaphore::new(1).into() }
+    pub fn read_only(fleet: Arc<Fleet>) -> Self {
+        let calls = Calls::new(watch::channel(false).1);
+        Self { fleet, calls, is_served: false, writer: None, importing: Semaphore::new(1).into() }
     }
 
-    pub(super) fn new(twin: Arc<Twin>, queue: Option<CommitQueue>, calls: Calls) -> Result<Self> {
-        let writer = queue.map(|queue| twin.redactor().map(|redactor| (queue, redactor))).transpose()?;
-        Ok(Self { calls, writer, ..Self::read_only(twin) })
+    pub(super) fn new(fleet: Arc<Fleet>, queue: Option<CommitQueue>, calls: Calls) -> Result<Self> {
+        let writer = queue.zip(fleet.own()).map(|(queue, twin)| twin.redactor().map(|it| (queue, it))).transpose()?;
+        Ok(Self { calls, is_served: true, writer, ..Self::read_only(fleet) })
     }
 
-    fn writer(&self) -> Result<(CommitQueue, Redactor)> {
-        self.writer.clone().ok_or_else(|| {
-            Error::new(ErrorKind::Precondition, "this twin answers from files, and has no store to write to")
+    fn twin<R>(&self, request: &Request<R>) -> Result<Arc<Twin>> {
+        self.fleet.one(clusters(request))
+    }
+
+    fn writer<R>(&self, request: &Request<R>) -> Result<(CommitQueue, Redactor)> {
+        let twin = self.twin(request)?;
+        self.writer.clone().filter(|_| self.fleet.own().is_some_and(|own| Arc::ptr_eq(own, &twin))).ok_or_else(|| {
+            Error::new(ErrorKind::Precondition, "this twin only reads that cluster's record, and cannot add to it")
+        })
+    }
+
+    /// A cluster's views are loaded when they are first followed, because they take memory.
+    fn lasting<R: Send + 'static, T: Send + 'static, F: Future<Output = Result<()>> + Send + 'static>(
+        &self,
+        request: Request<R>,
+        follows: bool,
+        produce: fn(R, Outlet<T>, watch::Receiver<Arc<Reading>>) -> F,
+    ) -> Reply<Replies<T>> {
+        let twin = self.twin(&request)?;
+        let (readings, needs_views) = (twin.readings(), follows && self.is_served && !twin.reading().is_live());
+        self.calls.stream(request, async move |request, mut outlet| {
+            if needs_views {
+                outlet.compute(move || twin.keep_views_live()).await?;
+            }
+            produce(request, outlet, readings).await
         })
     }
 
@@ -49,7 +81,7 @@ impl Service {
         request: Request<R>,
         ask: fn(&Arc<Reading>, R) -> Result<T>,
     ) -> Reply<T> {
-        let reading = self.twin.reading();
+        let reading = self.twin(&request)?.reading();
         Ok(Response::new(self.calls.compute(move || ask(&reading, request.into_inner())).await?))
     }
 
@@ -59,7 +91,7 @@ impl Service {
         ask: fn(&Arc<Reading>, R) -> Result<Answer<V>>,
         reply: fn(Moment, Vec<V>) -> T,
     ) -> Reply<Replies<T>> {
-        let reading = self.twin.reading();
+        let reading = self.twin(&request)?.reading();
         self.calls.stream(request, async move |request, mut outlet| {
             let answer = outlet.compute(move || ask(&reading, request)).await?;
             outlet.send_answer(answer, reply).await
@@ -86,23 +118,23 @@ impl TwinService for Service {
     type WhatIfStream = Replies<WhatIfResponse>;
 
     async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Reply<Self::AppendStream> {
-        let (queue, redactor) = self.writer()?;
+        let (queue, redactor) = self.writer(&request)?;
         self.calls.stream(request, |requests, outlet| append(requests, outlet, queue, redactor))
     }
 
     async fn import(&self, request: Request<Streaming<ImportRequest>>) -> Reply<ImportResponse> {
-        self.writer()?;
-        let mut pieces = request.into_inner();
+        self.writer(&request)?;
+        let (twin, mut pieces) = (self.twin(&request)?, request.into_inner());
         let first = pieces.message().await?.ok_or_else(|| Error::invalid("no file was sent"))?;
         let turn = self.importing.clone().acquire_owned().await;
-        let (twin, runtime) = (self.twin.clone(), tokio::runtime::Handle::current());
+        let runtime = tokio::runtime::Handle::current();
         let file = Upload { current: first.data, pieces, runtime };
         let summary = blocking(move || (twin.import(file, first.listed_at), turn).0).await?;
         Ok(Response::new(ImportResponse { name: first.name, ..summary }))
     }
 
     async fn get_objects(&self, request: Request<GetObjectsRequest>) -> Reply<Self::GetObjectsStream> {
-        let reading = self.twin.reading();
+        let reading = self.twin(&request)?.reading();
         self.calls.stream(request, async move |request, mut outlet| {
             let (kind, answer) = outlet.compute(move || reading.objects(request)).await?;
             outlet
@@ -132,13 +164,12 @@ impl TwinService for Service {
     }
 
     async fn replay(&self, request: Request<ReplayRequest>) -> Reply<Self::ReplayStream> {
-        let readings = self.twin.readings();
-        self.calls.stream(request, |request, outlet| replay(request, outlet, readings))
+        let follows = request.get_ref().follow;
+        self.lasting(request, follows, replay)
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
-        let readings = self.twin.readings();
-        self.calls.stream(request, |request, outlet| watch_views(request, outlet, readings))
+        self.lasting(request, true, watch_views)
     }
 
     async fn why(&self, request: Request<WhyRequest>) -> Reply<WhyResponse> {
@@ -160,15 +191,17 @@ impl TwinService for Service {
     }
 
     async fn get_incidents(&self, request: Request<GetIncidentsRequest>) -> Reply<Self::GetIncidentsStream> {
-        self.answer(request, Reading::incidents, |moment, incidents| GetIncidentsResponse {
-            moment: Some(moment),
-            incidents,
+        let (fleet, names) = (self.fleet.clone(), clusters(&request).to_owned());
+        self.calls.stream(request, async move |request, mut outlet| {
+            let answer = outlet.compute(move || fleet.incidents(&names, request)).await?;
+            outlet
+                .send_answer(answer, |moment, incidents| GetIncidentsResponse { moment: Some(moment), incidents })
+                .await
         })
     }
 
     async fn watch_incidents(&self, request: Request<WatchIncidentsRequest>) -> Reply<Self::WatchIncidentsStream> {
-        let readings = self.twin.readings();
-        self.calls.stream(request, |request, outlet| watch_incidents(request, outlet, readings))
+        self.lasting(request, true, watch_incidents)
     }
 
     async fn get_diff(&self, request: Request<GetDiffRequest>) -> Reply<Self::GetDiffStream> {
@@ -194,8 +227,8 @@ impl TwinService for Service {
         self.answer(request, Reading::what_if, reply)
     }
 
-    async fn get_overview(&self, _: Request<GetOverviewRequest>) -> Reply<GetOverviewResponse> {
-        Ok(Response::new(self.twin.reading().overview()))
+    async fn get_overview(&self, request: Request<GetOverviewRequest>) -> Reply<GetOverviewResponse> {
+        Ok(Response::new(self.twin(&request)?.reading().overview()))
     }
 
     async fn get_lanes(&self, request: Request<GetLanesRequest>) -> Reply<GetLanesResponse> {
@@ -207,18 +240,18 @@ impl TwinService for Service {
     }
 
     async fn get_record(&self, request: Request<GetRecordRequest>) -> Reply<GetRecordResponse> {
-        let reading = self.twin.reading();
+        let reading = self.twin(&request)?.reading();
         let record = self.calls.compute(move || reading.record(request.get_ref().seq)).await?;
         Ok(Response::new(GetRecordResponse { record: Some(record) }))
     }
 
-    async fn status(&self, _: Request<StatusRequest>) -> Reply<StatusResponse> {
-        Ok(Response::new(self.twin.reading().status()))
+    async fn status(&self, request: Request<StatusRequest>) -> Reply<StatusResponse> {
+        Ok(Response::new(self.fleet.status(clusters(&request))?))
     }
 
-    async fn verify(&self, _: Request<VerifyRequest>) -> Reply<VerifyResponse> {
+    async fn verify(&self, request: Request<VerifyRequest>) -> Reply<VerifyResponse> {
         // This future is dropped, and `call` with it, when the client cancels or its deadline passes.
-        let (twin, call) = (self.twin.clone(), Arc::new(()));
+        let (twin, call) = (self.twin(&request)?, Arc::new(()));
         let alive = Arc::downgrade(&call);
         Ok(Response::new(self.calls.compute(move || twin.verify(|| alive.strong_count() > 0)).await?))
     }

@@ -124,6 +124,10 @@ impl Metrics {
                 ConstGauge::new(time.unwrap_or_default().seconds),
             );
         }
+        if let Some(shipment) = self.twin.shipment() {
+            let time = ConstGauge::new(shipment.time.unwrap_or_default().seconds);
+            registry.register("archived_timestamp_seconds", "The archive has every record from before this time", time);
+        }
         register_skew(&mut registry, reading);
         if let Some(ledger) = &self.ledger {
             let (watched, gaps) = (Family::<Labels, Gauge>::default(), Family::<Labels, Counter>::default());

@@ -18,8 +18,8 @@ pub use access::{is_loopback, read_token};
 use axum::Router;
 use axum::routing::get;
 pub use door::{Door, DoorOptions};
-use futures_util::future::join_all;
-pub use grpc::Service;
+use futures_util::future::{OptionFuture, join_all};
+pub use grpc::{CLUSTER_HEADER, Service};
 use http::StatusCode;
 pub use kubernetes::{Past, serve_past};
 use tokio::sync::watch;
@@ -33,24 +33,27 @@ use crate::api::DESCRIPTORS;
 use crate::api::twin_service_server::TwinServiceServer;
 use crate::error::Result;
 use crate::ingest::live::Ledger;
-use crate::twin::{CommitQueue, Retention, Twin};
+use crate::twin::{CommitQueue, Fleet, Retention};
 
 /// How long open calls get to finish after a stop is asked for.
 const GRACE: Duration = Duration::from_secs(3);
 
 pub struct Server {
-    /// Its views are live.
-    pub twin: Arc<Twin>,
+    /// The views of its own store are live.
+    pub fleet: Arc<Fleet>,
     /// `None` refuses writes.
     pub queue: Option<CommitQueue>,
     /// The recorder's, if there is one.
     pub ledger: Option<Arc<Ledger>>,
     pub retention: Retention,
+    /// Between shipments to an archive.
+    pub archive_delay: Duration,
 }
 
 impl Server {
     pub async fn run(self, doors: Vec<Door>, mut stopped: watch::Receiver<bool>) -> Result<()> {
-        let metrics = Arc::new(Metrics::new(self.twin.clone(), self.ledger.clone()));
+        let own = self.fleet.own().cloned();
+        let metrics = own.clone().map(|twin| Arc::new(Metrics::new(twin, self.ledger.clone())));
         let router = self.router(metrics.clone(), stopped.clone()).await?;
         let serving =
             join_all(doors.into_iter().map(|door| door.serve(router.clone(), stopped.clone())).collect::<Vec<_>>());
@@ -58,16 +61,25 @@ impl Server {
             stopped.wait_for(|stopped| *stopped).await.ok();
             tokio::time::sleep(GRACE).await;
         };
+        let upkeep = async {
+            let Some((twin, metrics)) = own.clone().zip(metrics) else { return std::future::pending().await };
+            tokio::join!(
+                upkeep::keep(twin.clone(), self.retention),
+                upkeep::ship(twin, self.archive_delay),
+                metrics.keep()
+            )
+        };
         tokio::select! {
             _ = serving => {}
             () = overdue => {}
-            () = upkeep::keep(self.twin.clone(), self.retention) => {}
-            () = metrics.keep() => {}
+            _ = upkeep => {}
+            () = upkeep::refresh(&self.fleet) => {}
         }
-        streaming::blocking(move || self.twin.seal()).await
+        // What cannot be sealed can still be shipped.
+        streaming::blocking(move || own.map_or(Ok(()), |twin| twin.seal().and(twin.ship()))).await
     }
 
-    async fn router(&self, metrics: Arc<Metrics>, stopped: watch::Receiver<bool>) -> Result<Router> {
+    async fn router(&self, metrics: Option<Arc<Metrics>>, stopped: watch::Receiver<bool>) -> Result<Router> {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<TwinServiceServer<Service>>().await;
         let reflection = || {
@@ -76,7 +88,7 @@ impl Server {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let calls = Calls::new(stopped);
-        let service = Service::new(self.twin.clone(), self.queue.clone(), calls.clone())?;
+        let service = Service::new(self.fleet.clone(), self.queue.clone(), calls.clone())?;
         let grpc = Routes::new(GrpcWebLayer::new().layer(TwinServiceServer::new(service)))
             .add_service(health)
             .add_service(reflection().build_v1().expect("descriptors from the build"))
@@ -88,9 +100,12 @@ impl Server {
         };
         Ok((grpc.into_axum_router())
             .merge(page::router())
-            .merge(kubernetes::router(self.twin.clone(), calls))
+            .merge(kubernetes::router(self.fleet.clone(), calls))
             .route("/livez", get(async || "alive\n"))
             .route("/readyz", get(readiness))
-            .route("/metrics", get(async move || metrics.scrape().await)))
+            .route(
+                "/metrics",
+                get(async move || OptionFuture::from(metrics.map(Metrics::scrape)).await.unwrap_or_default()),
+            ))
     }
 }

@@ -1,19 +1,24 @@
-//! Records as they came in.
+//! Records as they came in, and all that another twin needs to answer about a span as this one does.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use kubetwin_storage::{KeyRange, Reader, Window};
+use kubetwin_storage::{KeyRange, Loss, Reader, Window};
 use rayon::prelude::*;
 
-use super::objects::{evidence, object_json};
-use super::reading::{Doubts, Found};
+use super::cut::Cut;
+use super::objects::evidence;
+use super::reading::{Doubts, Found, gap_of};
 use super::{Answer, Page, Reading, fold};
-use crate::api::{ExportRequest, Record};
+use crate::api::{Coverage, Event, ExportRequest, Record};
 use crate::error::Result;
 use crate::event::key::Key;
-use crate::event::{Observation, PATCHED, Role, Source, WatchType, kinds};
+use crate::event::{CoverageState, Observation, PATCHED, Role, What, kinds};
 use crate::time::Time;
-use crate::view::{Life, order};
+use crate::view::order;
+
+/// Keeps a record well inside a page.
+const CLAIMS_PER_RECORD: usize = 500;
 
 impl Reading {
     pub fn record(&self, seq: u64) -> Result<Record> {
@@ -26,60 +31,98 @@ impl Reading {
     }
 
     pub fn export(self: &Arc<Self>, request: ExportRequest) -> Result<Answer<Record>> {
-        let span @ (from, _) = self.resolve_span(request.from, request.to)?;
+        let span @ (from, to) = self.resolve_span(request.from, request.to)?;
         let (ranges, namespace) = (self.namespace_keys(&request.namespace), request.namespace);
-        let existing = self.scan(&ranges, from - 1, move |reader: &mut Reader, key: &[u8], life: &Life| {
-            let Some(revision) = life.revision else { return Ok(None) };
-            Ok(object_json(reader, key, life)?.map(|json| Record {
-                seq: revision.seq,
-                time: Some(Time::from_nanos(from)),
-                subject: Some(Key::decode(key).subject(&life.uid)),
-                source: Source::List.name().into(),
-                r#type: WatchType::Added.name().into(),
-                inferred: revision.inferred,
-                json,
-                ..Record::default()
-            }))
-        })?;
-        let (scanned, paged) = (self.clone(), self.clone());
-        // What was worked out from a list is worked out again when the list is imported.
-        let is_evidence =
-            |it: &Observation| !it.body.inferred || matches!(it.body.role(), Role::Revision | Role::Notice);
-        let windows =
-            self.windows_of(&ranges, span).into_iter().map(move |window| scanned.records(&ranges, window, is_evidence));
-        Ok(Box::new(existing.chain(windows).map(move |found| {
-            let Found { mut items, doubts } = found?;
+        let claims = self.coverage().cut(self.claims().iter().map(|fact| &**fact), span, &namespace);
+        let opening = claims.chunks(CLAIMS_PER_RECORD).chain(claims.is_empty().then_some(&[][..]));
+        let opening = Found { items: opening.map(|it| claim(from, it.to_vec())).collect(), doubts: Doubts::default() };
+
+        let pieces = ranges.iter().map(|range| fold::pieces(&self.snapshot, range, from - 1));
+        let ([earlier, during, reading], cut) = ([self; 3].map(Arc::clone), Arc::new(Cut::new(span)));
+        let grounds = fold::waves(pieces.collect::<Result<Vec<_>>>()?.concat()).map({
+            let cut = cut.clone();
+            move |wave| earlier.read_pieces(&wave, |reader, piece| cut.grounds(reader, piece))
+        });
+        let windows = (self.windows_of(&ranges, span).into_iter())
+            .map(move |window| during.read_window(&ranges, window, |reader, records| cut.complete(reader, records)));
+
+        let (mut parts, mut losses) = ([Ok(opening)].into_iter().chain(grounds).chain(windows), Some(BTreeSet::new()));
+        Ok(Box::new(std::iter::from_fn(move || {
+            let (met, mut items) = match parts.next() {
+                Some(Err(error)) => return Some(Err(error)),
+                Some(Ok(Found { items, doubts })) => {
+                    losses.as_mut()?.extend(doubts.losses.clone());
+                    (doubts.losses, items)
+                }
+                None => (BTreeSet::new(), vec![claim(to, reading.missed(losses.take()?, span))]),
+            };
             let is_other_namespace = |key: Key| key.kind == kinds::NAMESPACE && ![key.name, ""].contains(&&*namespace);
             items.retain(|record| !record.subject.as_ref().is_some_and(|subject| is_other_namespace(subject.key())));
-            Ok(Page { moment: paged.span_moment(span, ("", &namespace), &doubts.losses), items })
+            Some(Ok(Page { moment: reading.span_moment(span, ("", &namespace), &met), items }))
         })))
     }
 
+    /// A lost record bears on every later moment, because it may have been its subject's last.
+    fn missed(&self, mut losses: BTreeSet<Loss>, (from, to): (i64, i64)) -> Vec<Event> {
+        losses.extend(self.snapshot.losses().cloned());
+        let missed = |loss: &Loss| {
+            let claim = Coverage {
+                state: CoverageState::Missed.into(),
+                from: Some(Time::from_nanos(loss.first_time.max(from))),
+                to: Some(Time::from_nanos(to)),
+                kinds: self.stored_kinds().chain([kinds::EVENT]).map(String::from).collect(),
+                ..Coverage::default()
+            };
+            Event { reason: gap_of(loss).reason, ..What::Coverage(claim.into()).at(None) }
+        };
+        losses.iter().filter(|loss| loss.first_time <= to).take(CLAIMS_PER_RECORD).map(missed).collect()
+    }
+
+    /// In order of time.
     pub(super) fn records(
         &self,
         ranges: &[KeyRange],
-        (from, to): (i64, i64),
+        span: (i64, i64),
         is_wanted: impl Fn(&Observation) -> bool + Sync,
     ) -> Result<Found<Record>> {
+        self.read_window(ranges, span, |_, records| Ok(records.into_iter().filter(&is_wanted).collect()))
+    }
+
+    fn read_window(
+        &self,
+        ranges: &[KeyRange],
+        (from, to): (i64, i64),
+        pick: impl Fn(&mut Reader, Vec<Observation>) -> Result<Vec<Observation>> + Sync,
+    ) -> Result<Found<Record>> {
         let window = Window::between(from, to);
+        let pieces = ranges.iter().map(|range| fold::pieces_of_window(&self.snapshot, range, window));
+        let mut found = self.read_pieces(&pieces.collect::<Result<Vec<_>>>()?.concat(), |reader, piece| {
+            let records = fold::observations(reader.scan(piece, window)?)?;
+            pick(reader, records)
+        })?;
+        found.items.sort_by_cached_key(|record| record.time);
+        Ok(found)
+    }
+
+    fn read_pieces(
+        &self,
+        pieces: &[KeyRange],
+        pick: impl Fn(&mut Reader, &KeyRange) -> Result<Vec<Observation>> + Sync,
+    ) -> Result<Found<Record>> {
         let read = |piece: &KeyRange| {
             let mut reader = self.snapshot.reader();
-            let mut observations = fold::observations(reader.scan(piece, window)?)?;
-            observations.retain(&is_wanted);
+            let mut observations = pick(&mut reader, piece)?;
             observations.sort_by(|a, b| a.entry.key.cmp(&b.entry.key).then_with(|| order::compare(a, b)));
             let items =
                 observations.iter().filter_map(|it| record_of(&mut reader, it).transpose()).collect::<Result<_>>()?;
             Ok(Found { items, doubts: Doubts { losses: reader.take_losses(), ..Doubts::default() } })
         };
-        let pieces = ranges
-            .iter()
-            .map(|range| fold::pieces_of_window(&self.snapshot, range, window))
-            .collect::<Result<Vec<_>>>()?;
-        let mut found: Found<Record> =
-            pieces.concat().par_iter().map(read).collect::<Result<Vec<_>>>()?.into_iter().collect();
-        found.items.sort_by_cached_key(|record| record.time);
-        Ok(found)
+        Ok(pieces.par_iter().map(read).collect::<Result<Vec<_>>>()?.into_iter().collect())
     }
+}
+
+fn claim(time: i64, events: Vec<Event>) -> Record {
+    Record { time: Some(Time::from_nanos(time)), events, ..Record::default() }
 }
 
 /// `None` if its evidence is lost.
@@ -93,14 +136,21 @@ fn record_of(reader: &mut Reader, observation: &Observation) -> Result<Option<Re
 
 fn heading(observation: &Observation) -> Record {
     let Observation { entry, body, .. } = observation;
+    let is_echo = body.role() == Role::Remark && !body.notice_name.is_empty();
     Record {
         seq: entry.seq,
         time: Some(Time::from_nanos(entry.time)),
         subject: Some(observation.key().subject(&body.uid)),
         source: body.source().name().into(),
+        r#type: if is_echo { body.watch_type().name().into() } else { String::new() },
         actor: body.actor.clone(),
+        user_agent: body.user_agent.clone(),
+        subresource: body.subresource.clone(),
         inferred: body.inferred,
+        rewinds: body.rewinds,
         remark: body.role() == Role::Remark,
+        echoed: is_echo.then(|| Key::new(kinds::EVENT, &body.notice_namespace, &body.notice_name).subject("")),
+        echoed_version: body.version().filter(|_| is_echo).map(|it| it.to_string()).unwrap_or_default(),
         ..Record::default()
     }
 }

@@ -170,7 +170,7 @@ fn refold(reader: &mut Reader, key: &[u8], base: i64, until: i64, listener: &mut
     Ok(states_from(reader, &KeyRange::only(key), base, until, listener)?.pop().unwrap_or_default().1)
 }
 
-fn future(reader: &mut Reader, key: &[u8], until: i64) -> Result<Vec<Observation>> {
+pub fn future(reader: &mut Reader, key: &[u8], until: i64) -> Result<Vec<Observation>> {
     let Some(after) = until.checked_add(1) else { return Ok(Vec::new()) };
     observations(reader.scan(&KeyRange::only(key), Window::between(after, i64::MAX))?)
 }

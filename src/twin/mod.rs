@@ -3,8 +3,10 @@
 mod checkpoints;
 mod commit_queue;
 mod cursor;
+mod cut;
 mod diff;
 mod export;
+mod fleet;
 mod fold;
 mod forensics;
 mod history;
@@ -16,6 +18,8 @@ mod reading;
 mod recording;
 mod retention;
 mod scheduling;
+mod shelf;
+mod shipping;
 mod steps;
 mod views;
 mod watch;
@@ -26,6 +30,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use commit_queue::CommitQueue;
+pub use fleet::{Fleet, Member};
 pub use forensics::{Either, IncidentWatcher};
 pub use history::{Follower, Interest, check_speed};
 use kubetwin_storage::{
@@ -36,10 +41,12 @@ use parking_lot::Mutex;
 pub use reading::{Answer, Page, Reading, outside_record};
 pub use recording::RecorderSink;
 pub use retention::Retention;
+pub use shelf::Shelf;
 use tokio::sync::watch as latest;
 pub use watch::ViewWatcher;
 
 use self::cursor::Cursor;
+use self::shipping::Shipping;
 use crate::api::{Damage, ImportResponse, VerifyResponse};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::key::Key;
@@ -88,6 +95,7 @@ pub struct Twin {
     /// The views at the end of the record, if they are being kept up.
     live: Mutex<Option<Cursor>>,
     maintaining: Mutex<()>,
+    shipping: Option<Shipping>,
 }
 
 impl Twin {
@@ -101,13 +109,26 @@ impl Twin {
         Ok(Self::new(Log::open_for_writing(disk, log_options(tuning))?, tuning))
     }
 
-    pub fn read_folder(path: &Path) -> Result<Self> {
-        Self::open_for_reading(Arc::new(Folder::new(path)), Tuning::default())
-            .map_err(|error| error.about(path.display()))
+    /// A folder, or an archive in a bucket.
+    pub fn read_from(location: &Path) -> Result<Self> {
+        let open = || Self::open_for_reading(storage::disk_at(location)?, Tuning::default());
+        open().map_err(|error| error.about(location.display()))
     }
 
     pub fn write_folder(path: &Path, tuning: Tuning) -> Result<Self> {
-        Self::open_for_writing(Arc::new(Folder::new(path)), tuning).map_err(|error| error.about(path.display()))
+        let open = || match Self::is_folder(path) {
+            true => Self::open_for_writing(Arc::new(Folder::new(path)), tuning),
+            false => Err(storage::Error::IsArchive.into()),
+        };
+        open().map_err(|error| error.about(path.display()))
+    }
+
+    pub fn is_folder(location: &Path) -> bool {
+        !location.to_string_lossy().contains("://")
+    }
+
+    pub fn is_archive(location: &Path) -> bool {
+        !Self::is_folder(location) || Folder::new(location).is_archive()
     }
 
     pub fn in_memory() -> Result<Self> {
@@ -121,12 +142,20 @@ impl Twin {
 
     fn new(log: Log, tuning: Tuning) -> Self {
         let readings = latest::Sender::new(Reading::new(log.snapshot(), None, tuning, log.store_id()));
-        Self { log, tuning, readings, live: Mutex::new(None), maintaining: Mutex::new(()) }
+        Self { log, tuning, readings, live: Mutex::new(None), maintaining: Mutex::new(()), shipping: None }
     }
 
     /// Loads the views at the end of the record, and keeps them up from now on.
     pub fn keep_views_live(&self) -> Result<()> {
-        *self.live.lock() = Some(Cursor::at_end(&self.log.snapshot())?);
+        if let live @ None = &mut *self.live.lock() {
+            *live = Some(Cursor::at_end(&self.log.snapshot())?);
+        }
+        self.publish()
+    }
+
+    /// For a twin that only reads: takes in what the writer has added.
+    pub fn refresh(&self) -> Result<()> {
+        self.log.refresh()?;
         self.publish()
     }
 
@@ -177,12 +206,15 @@ impl Twin {
     pub fn import(&self, file: impl Read + Send, listed_at: Option<Time>) -> Result<ImportResponse> {
         let Tuning { run_bytes, segment, .. } = self.tuning;
         let (mut batch, mut counted, mut added, mut cluster) = (self.log.start_batch(), Vec::new(), 0, None);
+        let mut opens = i64::MAX;
         let store = |run: Run| {
+            opens = opens.min(run.opens);
             self.admit(&run.records, &mut cluster)?;
             counted.extend(run.records.iter().map(ingest::is_read_from_file));
             batch.add_run(&run.records)?;
             if run.is_last || batch.records() >= segment.records || batch.bytes() >= segment.bytes {
-                let appended = self.log.append_segment(std::mem::replace(&mut batch, self.log.start_batch()))?;
+                let full = std::mem::replace(&mut batch, self.log.start_batch());
+                let appended = self.log.append_segment(full, std::mem::replace(&mut opens, i64::MAX))?;
                 added += appended.iter().zip(counted.drain(..)).filter(|(it, counts)| it.is_new && *counts).count();
             }
             Ok(())
@@ -210,10 +242,11 @@ impl Twin {
         self.publish()
     }
 
-    /// Drops the oldest recorded evidence, if there is more than `retention` allows.
+    /// Drops the oldest recorded evidence, if there is more than `retention` allows and any archive has it.
     pub fn expire(&self, retention: Retention, now: Time) -> Result<()> {
         let _one_at_a_time = self.maintaining.lock();
-        if retention::expire(&self.log, retention, now.as_nanos())? {
+        let shipped_seq = self.shipment().map_or(u64::MAX, |shipment| shipment.last_seq);
+        if retention::expire(&self.log, retention, now.as_nanos(), shipped_seq)? {
             self.log.update_catalog();
             self.publish()?;
         }
@@ -229,7 +262,7 @@ impl Twin {
     /// For a twin that only reads: makes again the checkpoints that are missing or proved damaged.
     pub fn repair(&self, path: &Path) -> Result<()> {
         let snapshot = self.log.snapshot();
-        if !checkpoints::are_due(&snapshot, self.tuning) || Self::is_held(path) {
+        if !checkpoints::are_due(&snapshot, self.tuning) || Self::is_held(path) || Self::is_archive(path) {
             return Ok(());
         }
         let writer = Self::write_folder(path, self.tuning)?;

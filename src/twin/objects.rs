@@ -21,7 +21,7 @@ use crate::view::{Life, order};
 /// The API server's default for keeping an Event after its last write. Only a watch sees one expire.
 const EVENT_LIFETIME: i64 = HOUR;
 /// OpenShift's setting, and the longest in common use. It bounds the read.
-const EVENT_LIFETIME_MAX: i64 = 3 * HOUR;
+pub(super) const EVENT_LIFETIME_MAX: i64 = 3 * HOUR;
 
 impl Reading {
     /// Also returns the kind that the request's was taken to mean.
@@ -134,7 +134,7 @@ impl Reading {
     }
 }
 
-/// The newest revision of each Event that still existed.
+/// The last sighting of the newest revision of each Event that still existed.
 pub(super) fn unexpired(notices: &mut [Observation], at: i64) -> impl Iterator<Item = &Observation> {
     notices.sort_by(order::compare);
     let mut newest = BTreeMap::<_, &Observation>::new();
@@ -143,7 +143,7 @@ pub(super) fn unexpired(notices: &mut [Observation], at: i64) -> impl Iterator<I
         let rank = |it: &Observation| {
             (it.body.version(), it.body.watch_type() == WatchType::Deleted, it.body.source() == Source::Watch)
         };
-        if notice.body.version().is_none() || rank(notice) > rank(known) {
+        if notice.body.version().is_none() || rank(notice) >= rank(known) {
             *known = notice;
         }
     }

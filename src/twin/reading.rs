@@ -86,16 +86,23 @@ impl Reading {
         self.live.is_some()
     }
 
+    /// Its range, and how many records it has.
+    pub(super) fn extent(&self) -> (Option<Time>, Option<Time>, u64) {
+        let (from, to) = self.snapshot.span().unzip();
+        (from.map(Time::from_nanos), to.map(Time::from_nanos), self.records_by_kind().values().sum())
+    }
+
+    fn records_by_kind(&self) -> std::collections::BTreeMap<String, u64> {
+        let subjects = self.snapshot.families().into_iter().filter(|(kind, _)| !kind.is_empty());
+        subjects.map(|(kind, records)| (kind.to_owned(), records)).collect()
+    }
+
     pub fn status(&self) -> StatusResponse {
-        let snapshot = &self.snapshot;
-        let (from, to) = snapshot.span().unzip();
-        let subjects = snapshot.families().into_iter().filter(|(kind, _)| !kind.is_empty());
-        let kinds: std::collections::BTreeMap<_, _> =
-            subjects.map(|(kind, records)| (kind.to_owned(), records)).collect();
+        let (snapshot, kinds, (from, to, records)) = (&self.snapshot, self.records_by_kind(), self.extent());
         StatusResponse {
-            from: from.map(Time::from_nanos),
-            to: to.map(Time::from_nanos),
-            records: kinds.values().sum(),
+            from,
+            to,
+            records,
             last_seq: snapshot.last_seq(),
             kinds,
             gaps: self.all_gaps(),
@@ -106,6 +113,7 @@ impl Reading {
             expired_until: snapshot.horizon().map(Time::from_nanos),
             format: FORMAT_VERSION,
             store_id: format!("{:016x}", self.store_id),
+            ..StatusResponse::default()
         }
     }
 
@@ -156,7 +164,7 @@ impl Reading {
     pub(super) fn observation(&self, seq: u64) -> Result<Observation> {
         let last = self.last_seq();
         fold::observations(self.snapshot.reader().arrivals(seq, seq)?)?.pop().ok_or_else(|| match seq {
-            1.. if self.snapshot.summaries().any(|it| it.horizon.is_some() && seq <= it.last_seq) => {
+            1.. if seq <= self.snapshot.expired_seq() => {
                 Error::new(ErrorKind::OutOfRange, format!("record {seq} has expired"))
             }
             1.. if seq <= last => {
@@ -282,6 +290,7 @@ impl Reading {
             let is_appended = || !coverage.knows((kind, "")) && self.snapshot.families().contains_key(kind);
             if coverage.knows(about) || is_appended() {
                 gaps.extend(coverage.gaps_at(about, at, doubts.oldest_sighting));
+                gaps.extend(coverage.other_namespaces(about));
             } else {
                 gaps.extend(self.snapshot.span().map(|(start, end)| coverage::unwatched(about, start, end)));
             }
@@ -292,6 +301,7 @@ impl Reading {
     pub(super) fn span_moment<'a>(&'a self, (from, to): (i64, i64), about: About, met: &'a BTreeSet<Loss>) -> Moment {
         let mut gaps = self.coverage().gaps(about);
         gaps.retain(|gap| gap.nanos().0 < to && gap.nanos().1 > from);
+        gaps.extend(self.coverage().other_namespaces(about));
         self.moment_with(to, gaps, met)
     }
 
@@ -311,7 +321,7 @@ impl Reading {
         pinned.flat_map(|observation| observation.facts().collect::<Vec<_>>()).collect()
     }
 
-    fn coverage(&self) -> &Coverage {
+    pub(super) fn coverage(&self) -> &Coverage {
         let (range, horizon) = (|| self.snapshot.span().unwrap_or_default(), self.snapshot.horizon());
         self.coverage.get_or_init(|| Coverage::new(range(), horizon, self.claims().iter().map(|fact| &**fact)))
     }

@@ -39,9 +39,9 @@ impl Retention {
 }
 
 /// Returns whether anything expired.
-pub fn expire(log: &Log, retention: Retention, now: i64) -> Result<bool> {
+pub fn expire(log: &Log, retention: Retention, now: i64, last_seq_max: u64) -> Result<bool> {
     let snapshot = log.snapshot();
-    let Some((last_seq, horizon)) = choose(&snapshot, retention, now) else { return Ok(false) };
+    let Some((last_seq, horizon)) = choose(&snapshot, retention, now, last_seq_max) else { return Ok(false) };
     let is_doomed = |summary: &Summary| summary.origin() != Origin::Imported && summary.last_seq <= last_seq;
     let (doomed, imported) = (snapshot.only(is_doomed), snapshot.only(|summary| summary.origin() == Origin::Imported));
     let keep = |piece: &KeyRange| {
@@ -76,7 +76,7 @@ pub fn expire(log: &Log, retention: Retention, now: i64) -> Result<bool> {
 }
 
 /// The last number to expire, and the time from which the record is then still whole.
-fn choose(snapshot: &Snapshot, retention: Retention, now: i64) -> Option<(u64, i64)> {
+fn choose(snapshot: &Snapshot, retention: Retention, now: i64, last_seq_max: u64) -> Option<(u64, i64)> {
     let recorded = || snapshot.segments().filter(|(summary, _)| summary.origin() != Origin::Imported);
     let live = recorded()
         .filter(|(summary, _)| summary.origin() == Origin::Live && summary.last_seq < snapshot.first_unsealed_seq());
@@ -99,7 +99,7 @@ fn choose(snapshot: &Snapshot, retention: Retention, now: i64) -> Option<(u64, i
         // The newest segment stays even if the state alone is over the limit.
         live[..live.len().saturating_sub(1)].iter().take_while(is_over).count()
     });
-    let doomed = &live[..aged.max(excess)];
+    let doomed = &live[..aged.max(excess).min(live.partition_point(|(it, _)| it.last_seq <= last_seq_max))];
     let horizon = doomed.iter().map(|(summary, _)| end(summary)).chain(snapshot.horizon()).max()?;
     Some((doomed.last()?.0.last_seq, horizon.max(0)))
 }

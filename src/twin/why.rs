@@ -46,6 +46,7 @@ impl Reading {
         let before = if reply.cause.is_empty() { Vec::new() } else { self.changes_before(&suspects, onset, at)? };
         let mut moment = self.moment(at, key.namespace, &[(&kind, &Default::default())]);
         moment.gaps.extend(self.span_moment((onset, at), (&kind, key.namespace), &Default::default()).gaps);
+        moment.gaps.extend(self.coverage().other_namespaces((POD, "")).filter(|_| !reply.cause.is_empty()));
         moment.gaps.dedup();
         Ok(WhyResponse { moment: Some(moment), before, ..reply })
     }
@@ -102,7 +103,9 @@ impl Reading {
         let top = top.as_ref().map(|it| Key::new(&it.kind, key.namespace, &it.name)).or(owner);
         // A pod with no node could have been kept off any.
         let suspects = [Some(node), top].into_iter().flatten().map(Key::encode).collect();
-        Ok(why::pod(key, &story, cluster.as_ref().map(|(cluster, _)| cluster), at).map(|reply| (reply, suspects)))
+        let has_all_pods = self.coverage().other_namespaces((POD, "")).is_none();
+        let reply = why::pod(key, &story, cluster.as_ref().map(|(cluster, _)| cluster), has_all_pods, at);
+        Ok(reply.map(|reply| (reply, suspects)))
     }
 
     fn why_node(self: &Arc<Self>, key: Key, at: i64) -> Result<Option<(WhyResponse, Vec<Vec<u8>>)>> {

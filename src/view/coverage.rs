@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::{Event, Gap};
+use crate::api::{self, Event, Gap};
 use crate::event::{CoverageState, What, kinds};
 use crate::time::{MINUTE, Time};
 
@@ -92,6 +92,54 @@ impl Coverage {
             |(from, _): (i64, i64)| oldest_sighting <= from && from < at && !self.is_recorded(about, from, at);
         let holes = self.holes(about).filter(|gap| is_inside(gap.nanos()) || is_unhealed(gap.nanos()));
         holes.chain(self.outages(about).filter(|gap| is_inside(gap.nanos()))).collect()
+    }
+
+    /// For an answer about every namespace, if sources showed only some.
+    pub fn other_namespaces(&self, (kind, namespace): About) -> Option<Gap> {
+        let spans = || self.attended.iter().filter(|span| span.is_about((kind, "")));
+        let is_namespaced = !kind.is_empty() && kinds::lookup(kind).is_none_or(|known| known.namespaced);
+        if !is_namespaced || !namespace.is_empty() || spans().any(|span| span.namespaces.is_empty()) {
+            return None;
+        }
+        let shown = Vec::from_iter(BTreeSet::from_iter(spans().flat_map(|span| &span.namespaces).map(String::as_str)));
+        let reason = format!("only the {} in {} are on record", kinds::plural(kind), shown.join(", "));
+        (!shown.is_empty()).then(|| Gap { reason, ..unwatched((kind, ""), self.range.0, self.range.1) })
+    }
+
+    /// The claims that hold for a span and a namespace of the record, apart from the rest of it.
+    pub fn cut<'a>(
+        &self,
+        claims: impl IntoIterator<Item = &'a Event>,
+        (from, to): (i64, i64),
+        namespace: &str,
+    ) -> Vec<Event> {
+        let [start, end] = [from, to].map(|time| Some(Time::from_nanos(time)));
+        let clip = |event: &Event| {
+            let Some(What::Coverage(claim)) = &event.fact else { return None };
+            let is_there = namespace.is_empty()
+                || claim.namespaces.is_empty()
+                || claim.namespaces.iter().any(|it| it == namespace);
+            let claim = api::Coverage { from: claim.from.max(start), to: claim.to.min(end), ..(**claim).clone() };
+            (is_there && claim.from <= claim.to).then(|| (claim, event.reason.clone()))
+        };
+        // A hole is told by the claim before it, which then lies outside the span.
+        let kinds = BTreeSet::from_iter(self.attended.iter().flat_map(|span| &span.kinds));
+        let holes = kinds.into_iter().flat_map(|kind| self.holes((kind, namespace)));
+        let is_cut_into = |hole: &Gap| hole.from <= start && start < hole.to && (hole.from < start || end < hole.to);
+        let before_hole = |Gap { from, kinds, .. }| {
+            let claim =
+                api::Coverage { state: CoverageState::Listed.into(), from, to: from, kinds, ..Default::default() };
+            (claim, String::new())
+        };
+        let narrow = |(mut claim, reason): (api::Coverage, String)| {
+            claim.resource_version.clear();
+            if !namespace.is_empty() {
+                claim.namespaces = vec![namespace.into()];
+            }
+            Event { reason, ..What::Coverage(claim.into()).at(None) }
+        };
+        let all = claims.into_iter().filter_map(clip).chain(holes.filter(is_cut_into).map(before_hole)).map(narrow);
+        BTreeMap::from_iter(all.map(|it| (prost::Message::encode_to_vec(&it), it))).into_values().collect()
     }
 
     /// Whether the recorder finished a list between two times.

@@ -2,9 +2,10 @@
 //! touch each of its files.
 //!
 //! It is a cache. The folder listing says which segments exist, each value carries a checksum, and
-//! any trouble with sled ends in a new, empty catalog. sled does not fsync, and need not.
+//! any trouble with sled ends in a new, empty catalog. sled does not fsync, and need not. An archive
+//! has the same entries in one file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -13,10 +14,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message;
 
+use crate::block::frame;
 use crate::disk::{Disk, create_private_folder, private_file};
+use crate::error::Result;
 use crate::summary::Summary;
 use crate::table::Table;
 
+/// An archive's catalog. It also marks the folder as an archive.
+pub(crate) const ARCHIVE_FILE: &str = "archive";
+/// A reader of an archive asks for each of these segments' summaries apart.
+pub(crate) const UNCATALOGED_MAX: usize = 8;
+/// Below this, reading each segment's own summary is quicker than opening sled.
+const SEGMENTS_WORTH_SLED: usize = 256;
 const FOLDER: &str = "catalog";
 const LOCK_FILE: &str = "catalog.lock";
 /// The checksum of sled's files as they were last closed. sled trusts its files, and can panic on
@@ -27,15 +36,41 @@ pub(crate) fn key(path: &str, size: u64) -> String {
     format!("{path}:{size}")
 }
 
-/// Empty if the catalog is missing, damaged or in use.
-pub(crate) fn load(disk: &dyn Disk) -> HashMap<String, Summary> {
-    let decode = |(key, value): (sled::IVec, sled::IVec)| {
-        let (encoded, crc) = value.split_last_chunk()?;
-        let intact = crc32fast::hash(&[&key, encoded].concat()) == u32::from_le_bytes(*crc);
-        let summary = Summary::decode(Bytes::copy_from_slice(encoded)).ok().filter(|_| intact)?;
-        Some((String::from_utf8(key.to_vec()).ok()?, summary))
-    };
-    with_catalog(disk, |db| Ok(db.iter().map_while(Result::ok).filter_map(decode).collect())).unwrap_or_default()
+#[derive(Message)]
+struct Entries {
+    #[prost(btree_map = "string, bytes", tag = "1")]
+    values: BTreeMap<String, Vec<u8>>,
+}
+
+fn encode(key: &[u8], summary: &Summary) -> Vec<u8> {
+    let mut value = summary.encode_to_vec();
+    value.extend(crc32fast::hash(&[key, &value].concat()).to_le_bytes());
+    value
+}
+
+fn decode((key, value): (impl AsRef<[u8]>, impl AsRef<[u8]>)) -> Option<(String, Summary)> {
+    let (key, (encoded, crc)) = (key.as_ref(), value.as_ref().split_last_chunk()?);
+    let intact = crc32fast::hash(&[key, encoded].concat()) == u32::from_le_bytes(*crc);
+    let summary = Summary::decode(Bytes::copy_from_slice(encoded)).ok().filter(|_| intact)?;
+    Some((String::from_utf8(key.to_vec()).ok()?, summary))
+}
+
+/// Empty if the catalog is missing, damaged, in use, or not worth opening for so few files.
+pub(crate) fn load(disk: &dyn Disk, files: usize) -> HashMap<String, Summary> {
+    let archived = (files > UNCATALOGED_MAX).then(|| disk.list("").ok()?.into_iter().find(|it| it.0 == ARCHIVE_FILE));
+    if let Some((path, size)) = archived.flatten() {
+        let entries =
+            disk.read(&path, 0, size as usize).ok().and_then(|it| Entries::decode(frame::decompress(&it, &[])?).ok());
+        return entries.into_iter().flat_map(|it| it.values).filter_map(decode).collect();
+    }
+    let read = || with_catalog(disk, |db| Ok(db.iter().map_while(sled::Result::ok).filter_map(decode).collect()));
+    (files >= SEGMENTS_WORTH_SLED).then(read).flatten().unwrap_or_default()
+}
+
+pub(crate) fn store_in_archive(disk: &dyn Disk, segments: &[Arc<Table>]) -> Result<()> {
+    let entry = |it: &Arc<Table>| (key(&it.path, it.size), encode(key(&it.path, it.size).as_bytes(), &it.summary));
+    let entries = Entries { values: segments.iter().map(entry).collect() };
+    disk.write_atomically(ARCHIVE_FILE, &[frame::compress(&entries.encode_to_vec(), &[])])
 }
 
 /// Makes the catalog list exactly these segments, if it can.
@@ -49,9 +84,7 @@ pub(crate) fn store(disk: &dyn Disk, segments: &[Arc<Table>]) {
             }
         }
         for (key, segment) in wanted {
-            let mut value = segment.summary.encode_to_vec();
-            value.extend(crc32fast::hash(&[&key[..], &value].concat()).to_le_bytes());
-            db.insert(key, value)?;
+            db.insert(&key, encode(&key, &segment.summary))?;
         }
         Ok(())
     });
@@ -72,7 +105,7 @@ fn with_catalog<T>(disk: &dyn Disk, work: impl FnOnce(&sled::Db) -> sled::Result
         let result = work(&db)?;
         db.flush().map(|_| result)
     }));
-    let result = result.ok().and_then(Result::ok);
+    let result = result.ok().and_then(sled::Result::ok);
     let sealed = result.as_ref().and_then(|_| checksum(&folder)).unwrap_or_default();
     std::io::Write::write_all(&mut private_file().truncate(true).open(seal).ok()?, &sealed).ok()?;
     result

@@ -3,7 +3,9 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use crate::bucket::Bucket;
 use crate::error::{During, Error, Result};
 
 pub(crate) const LOCK_FILE: &str = "lock";
@@ -21,6 +23,18 @@ pub trait Disk: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, path: &str) -> io::Result<()>;
     fn sync_folder(&self, folder: &str) -> io::Result<()>;
+    /// After a crash the file is whole or absent; after success it is durable.
+    fn write_whole(&self, path: &str, parts: &[&[u8]]) -> io::Result<()> {
+        let temporary = format!("{path}{TEMPORARY}");
+        let write = || {
+            let mut file = self.create(&temporary)?;
+            parts.iter().try_for_each(|part| file.append(part))?;
+            file.sync()?;
+            self.rename(&temporary, path)?;
+            self.sync_folder(path.rsplit_once('/').map_or("", |(folder, _)| folder))
+        };
+        write().inspect_err(|_| drop(self.remove(&temporary)))
+    }
     /// Where the store is, if it is in the file system.
     fn location(&self) -> Option<&Path> {
         None
@@ -32,18 +46,18 @@ pub trait DiskFile: Send {
     fn sync(&mut self) -> io::Result<()>;
 }
 
+/// A folder, or `s3://BUCKET/PREFIX`.
+pub fn disk_at(location: &Path) -> Result<Arc<dyn Disk>> {
+    match location.to_str().and_then(|it| it.split_once("://")) {
+        None => Ok(Arc::new(Folder::new(location))),
+        Some(("s3", rest)) => Ok(Arc::new(Bucket::open(rest)?)),
+        Some(_) => Err(Error::BadLocation("it is neither a folder nor an s3:// address".into())),
+    }
+}
+
 impl dyn Disk {
-    /// After a crash the file is whole or absent; after success it is durable.
     pub(crate) fn write_atomically(&self, path: &str, parts: &[impl AsRef<[u8]>]) -> Result<()> {
-        let temporary = format!("{path}{TEMPORARY}");
-        let write = || {
-            let mut file = self.create(&temporary)?;
-            parts.iter().try_for_each(|part| file.append(part.as_ref()))?;
-            file.sync()?;
-            self.rename(&temporary, path)?;
-            self.sync_folder(path.rsplit_once('/').map_or("", |(folder, _)| folder))
-        };
-        write().inspect_err(|_| drop(self.remove(&temporary))).during("write", path)
+        self.write_whole(path, &Vec::from_iter(parts.iter().map(AsRef::as_ref))).during("write", path)
     }
 
     pub(crate) fn remove_if_present(&self, path: &str) -> Result<()> {
@@ -73,6 +87,10 @@ impl Folder {
             Err(TryLockError::WouldBlock) => Err(Error::Held),
             Err(TryLockError::Error(error)) => Err(error).during("lock", LOCK_FILE),
         }
+    }
+
+    pub fn is_archive(&self) -> bool {
+        crate::identity::is_archive(self).unwrap_or_default()
     }
 
     pub fn is_held(&self) -> bool {

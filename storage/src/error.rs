@@ -16,6 +16,12 @@ pub enum Error {
     Held,
     #[error("the store was opened for reading only")]
     ReadOnly,
+    #[error("it is an archive, which only its own store adds to")]
+    IsArchive,
+    #[error("this store cannot go on with that archive: {0}")]
+    OtherArchive(&'static str),
+    #[error("{0}")]
+    BadLocation(String),
     #[error("a record of {0} bytes is over the limit of {max}", max = crate::RECORD_BYTES_MAX)]
     RecordTooLarge(usize),
     #[error("{0} was replaced while it was being read")]

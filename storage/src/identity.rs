@@ -1,5 +1,6 @@
 //! The two files that make a folder a store: its format and name, and its secret key.
 
+use crate::catalog::ARCHIVE_FILE;
 use crate::disk::{Disk, LOCK_FILE, TEMPORARY};
 use crate::error::{During, Error, Result};
 
@@ -8,7 +9,7 @@ pub const FORMAT_VERSION: u32 = 2;
 const IDENTITY_FILE: &str = "identity";
 const KEY_FILE: &str = "key";
 /// What a new volume, a file browser or an interrupted creation leaves in a folder.
-const HARMLESS: [&str; 4] = ["lost+found", ".DS_Store", LOCK_FILE, KEY_FILE];
+const HARMLESS: [&str; 5] = ["lost+found", ".DS_Store", LOCK_FILE, KEY_FILE, ARCHIVE_FILE];
 
 /// The store's random name. Fails, having changed nothing, if this build cannot read the store.
 pub(crate) fn read_id(disk: &dyn Disk) -> Result<u64> {
@@ -33,11 +34,19 @@ fn describe(id: u64) -> String {
     format!("{text}check {:08x}\n", crc32fast::hash(text.as_bytes()))
 }
 
+pub(crate) fn write_id(disk: &dyn Disk, id: u64) -> Result<()> {
+    disk.write_atomically(IDENTITY_FILE, &[describe(id)])
+}
+
+pub(crate) fn is_archive(disk: &dyn Disk) -> Result<bool> {
+    Ok(disk.list("").during("list", "the store")?.iter().any(|(path, _)| path == ARCHIVE_FILE))
+}
+
 pub(crate) fn read_or_create_id(disk: &dyn Disk) -> Result<u64> {
     match read_id(disk) {
         Err(Error::NoStore) => {
             let id = u64::from_le_bytes(random()?);
-            disk.write_atomically(IDENTITY_FILE, &[describe(id)]).map(|()| id)
+            write_id(disk, id).map(|()| id)
         }
         other => other,
     }

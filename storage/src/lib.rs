@@ -4,8 +4,10 @@
 //! write-ahead file, which is later sealed into a segment sorted by key. `docs/storage.md` gives
 //! the format and the promises.
 
+mod archive;
 mod batch;
 mod block;
+mod bucket;
 mod catalog;
 mod checkpoint;
 mod disk;
@@ -26,11 +28,12 @@ mod table;
 mod verify;
 mod wal;
 
+pub use archive::Archive;
 pub use batch::Batch;
 pub use block::frame::{get as get_varint, put as put_varint};
 pub use block::spelling::read_stamp;
 pub use checkpoint::{Checkpoint, CheckpointBuilder};
-pub use disk::{Disk, DiskFile, Folder, WriterLock};
+pub use disk::{Disk, DiskFile, Folder, WriterLock, disk_at};
 pub use error::{Error, Result};
 pub use identity::FORMAT_VERSION;
 pub use log::{Log, Options};

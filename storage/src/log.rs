@@ -38,8 +38,8 @@ pub struct Options {
 }
 
 pub struct Log {
-    files: Arc<Files>,
-    options: Options,
+    pub(crate) files: Arc<Files>,
+    pub(crate) options: Options,
     store_id: u64,
     current: RwLock<Arc<Snapshot>>,
     writing: Option<Writing>,
@@ -68,13 +68,14 @@ impl Log {
     pub fn open_for_reading(disk: Arc<dyn Disk>, options: Options) -> Result<Self> {
         let store_id = identity::read_id(&*disk)?;
         let files = Files::new(disk, true);
-        let snapshot = recover(&files, store_id, options.state_version)?.snapshot;
+        let snapshot = recover(&files, store_id, options.state_version, None)?.snapshot;
         Ok(Self { files, options, store_id, current: RwLock::new(snapshot.into()), writing: None })
     }
 
     /// Creates the store if there is none.
     pub fn open_for_writing(disk: Arc<dyn Disk>, options: Options) -> Result<Self> {
         match identity::read_id(&*disk) {
+            _ if identity::is_archive(&*disk)? => return Err(Error::IsArchive),
             Err(Error::NoStore) => disk.create_folder("").during("create", "the store")?,
             other => drop(other?),
         }
@@ -87,7 +88,7 @@ impl Log {
             disk.sync_folder(folder).during("sync", "the store")?;
         }
         let files = Files::new(disk, false);
-        let Recovered { snapshot, litter } = recover(&files, store_id, options.state_version)?;
+        let Recovered { snapshot, litter } = recover(&files, store_id, options.state_version, None)?;
         for path in &litter {
             files.disk.remove_if_present(path)?;
         }
@@ -99,6 +100,17 @@ impl Log {
         let appender = Mutex::new(Appender { wal: None, doubtful });
         let writing = Some(Writing { key, sealing: Mutex::new(()), appender, _lock: lock });
         Ok(Self { files, options, store_id, current: RwLock::new(snapshot.into()), writing })
+    }
+
+    /// For a log that only reads: sees it as it is now.
+    pub fn refresh(&self) -> Result<()> {
+        let known = self.snapshot();
+        let snapshot = recover(&self.files, self.store_id, self.options.state_version, Some(&known))?.snapshot;
+        if snapshot.last_seq < known.last_seq || identity::read_id(&*self.files.disk)? != self.store_id {
+            return Err(Error::Replaced("the store".into()));
+        }
+        *self.current.write() = snapshot.into();
+        Ok(())
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -144,16 +156,21 @@ impl Log {
         Batch::new(self.files.disk.clone())
     }
 
-    /// Writes the records as one segment of their own, and returns once it is durable.
-    pub fn append_segment(&self, batch: Batch) -> Result<Vec<Appended>> {
+    /// Writes the records as one segment of their own, and returns once it is durable. Those before `opens`
+    /// do not count towards the log's span.
+    pub fn append_segment(&self, batch: Batch, opens: i64) -> Result<Vec<Appended>> {
         let (mut appender, snapshot) = (self.sound_appender()?, self.snapshot());
         let (appended, order) = number(&snapshot, &batch.identities)?;
         let Some(last_seq) = appended.iter().rfind(|it| it.is_new).map(|it| it.seq) else { return Ok(appended) };
         let (first_seq, mut builder) = (snapshot.last_seq + 1, self.start_segment());
         appender.wal = None;
         batch.write(&order, &appended, &mut builder)?;
+        let describe = |summary: &mut Summary| {
+            summary.set_origin(Origin::Imported);
+            summary.horizon = summary.span().is_some_and(|(first, _)| first < opens).then_some(opens);
+        };
         let segment = self
-            .write_segment(builder, first_seq, last_seq, |summary| summary.set_origin(Origin::Imported))
+            .write_segment(builder, first_seq, last_seq, describe)
             .inspect_err(|_| appender.doubtful.push(segment_path(first_seq, last_seq)))?;
         self.publish(|snapshot| {
             Arc::make_mut(&mut snapshot.segments).push(segment);
@@ -196,7 +213,7 @@ impl Log {
         let (_sealing, snapshot) = (writing.sealing.lock(), self.snapshot());
         let parts @ [first, .., last] = merge::choose(&snapshot.segments, limits) else { return Ok(()) };
         let (first_seq, last_seq, mut builder) = (first.summary.first_seq, last.summary.last_seq, self.start_segment());
-        let losses = merge::copy(parts, &mut builder)?;
+        let losses = merge::copy(parts, first_seq, &mut builder)?;
         let describe =
             |summary: &mut Summary| (summary.losses, summary.body_version) = (losses, first.summary.body_version);
         let whole = self.write_segment(builder, first_seq, last_seq, describe);
@@ -337,11 +354,7 @@ impl Log {
         }
         let mut builder = self.start_segment();
         builder.extend(&memtable.records(memtable.first_seq, extent.last_seq));
-        let describe = |summary: &mut Summary| {
-            summary.losses = memtable.losses.clone();
-            summary.body_version = memtable.body_version;
-        };
-        self.write_segment(builder, memtable.first_seq, extent.last_seq, describe).map(Some)
+        self.write_segment(builder, memtable.first_seq, extent.last_seq, |summary| memtable.describe(summary)).map(Some)
     }
 
     fn write_segment(

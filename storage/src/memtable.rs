@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 
 use crate::record::{Entry, KeyRange, Record};
-use crate::summary::Loss;
+use crate::summary::{Loss, Summary};
 
 pub(crate) struct Memtable {
     pub path: String,
@@ -66,6 +66,10 @@ impl Memtable {
         let keys = contents.by_key.range::<[u8], _>((Bound::Included(&*range.start), Bound::Unbounded));
         let positions = keys.take_while(|(key, _)| range.ends_after(key)).flat_map(|(_, positions)| positions);
         into.extend(positions.map(|&at| &contents.records[at].entry).filter(|entry| wanted(entry)).cloned());
+    }
+
+    pub fn describe(&self, summary: &mut Summary) {
+        (summary.losses, summary.body_version) = (self.losses.clone(), self.body_version);
     }
 
     /// Every `step`th key of the range.

@@ -60,8 +60,8 @@ impl Source<'_> {
     }
 }
 
-/// Returns what is lost of the segments.
-pub(crate) fn copy(segments: &[Arc<Table>], into: &mut SegmentBuilder) -> Result<Vec<Loss>> {
+/// Copies the records from number `first_seq` on. Returns what is lost of the segments.
+pub(crate) fn copy(segments: &[Arc<Table>], first_seq: u64, into: &mut SegmentBuilder) -> Result<Vec<Loss>> {
     let (mut sources, mut losses) = (Vec::new(), Vec::new());
     for table in segments {
         losses.extend(table.summary.losses.iter().cloned());
@@ -77,7 +77,7 @@ pub(crate) fn copy(segments: &[Arc<Table>], into: &mut SegmentBuilder) -> Result
         let next = sources.iter_mut().min_by(|a, b| a.records[0].entry.position().cmp(&b.records[0].entry.position()));
         let Some(record) = next.and_then(|source| source.records.pop_front()) else { break };
         bytes += record.size() + size_of::<Record>();
-        wave.push(record);
+        wave.extend((record.entry.seq >= first_seq).then_some(record));
         if bytes >= into.wave_bytes() {
             into.extend(&std::mem::take(&mut wave));
             bytes = 0;

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use crate::block::Block;
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
-use crate::record::{Entry, KeyRange, Window};
+use crate::record::{Entry, KeyRange, Record, Window};
 use crate::snapshot::Snapshot;
 use crate::summary::Loss;
 use crate::table::{BlockInfo, Opened, Table};
@@ -91,9 +91,28 @@ impl<'a> Reader<'a> {
 
     /// `None` if the record is lost or was never there.
     pub fn evidence(&mut self, key: &[u8], seq: u64) -> Result<Option<Bytes>> {
+        self.find(key, seq, |record| record.evidence, |block, key| block.evidence(block.position(key, seq).as_slice()))
+    }
+
+    /// The same for the rest of the record.
+    pub fn entry(&mut self, key: &[u8], seq: u64) -> Result<Option<Entry>> {
+        let read = |block: &mut Block, key: &KeyRange| {
+            let mut entries = Vec::new();
+            block.entries(key, |_, other| other == seq, &mut entries).map(|()| entries)
+        };
+        self.find(key, seq, |record| record.entry, read)
+    }
+
+    fn find<T>(
+        &mut self,
+        key: &[u8],
+        seq: u64,
+        of_unsealed: fn(Record) -> T,
+        of_block: impl Fn(&mut Block, &KeyRange) -> Option<Vec<T>>,
+    ) -> Result<Option<T>> {
         for (memtable, extent) in &self.snapshot.unsealed {
             if (memtable.first_seq..=extent.last_seq).contains(&seq) {
-                return Ok(memtable.records(seq, seq).pop().map(|record| record.evidence));
+                return Ok(memtable.records(seq, seq).pop().map(of_unsealed));
             }
         }
         let range = KeyRange::only(key);
@@ -103,7 +122,7 @@ impl<'a> Reader<'a> {
             for (number, info) in
                 opened.index.select(&range, Window::ALL).filter(|(_, it)| holds(it.first_seq, it.last_seq))
             {
-                let read = |block: &mut Block| block.evidence(block.position(&range, seq).as_slice());
+                let read = |block: &mut Block| of_block(block, &range);
                 if let Some(found) = self.read(segment, &opened, number, info, read)?.and_then(|mut it| it.pop()) {
                     return Ok(Some(found));
                 }

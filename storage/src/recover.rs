@@ -13,8 +13,6 @@ use crate::table::{Files, Table};
 use crate::{catalog, wal};
 
 pub(crate) const LOG_FOLDER: &str = "log";
-/// Below this, reading each segment's own summary is quicker than opening sled.
-const SEGMENTS_WORTH_A_CATALOG: usize = 256;
 
 pub(crate) fn segment_path(first_seq: u64, last_seq: u64) -> String {
     format!("{LOG_FOLDER}/{first_seq:012}-{last_seq:012}.seg")
@@ -53,20 +51,27 @@ pub(crate) struct Recovered {
     pub litter: Vec<String>,
 }
 
-pub(crate) fn recover(files: &Arc<Files>, store_id: u64, state_version: u32) -> Result<Recovered> {
+/// What is already `known` is not read again.
+pub(crate) fn recover(
+    files: &Arc<Files>,
+    store_id: u64,
+    state_version: u32,
+    known: Option<&Snapshot>,
+) -> Result<Recovered> {
     loop {
         let listing = files.disk.list(LOG_FOLDER).during("list", LOG_FOLDER)?;
-        let recovered = read_log(files, &listing, store_id);
+        let recovered = read_log(files, &listing, store_id, known);
         // A reader takes no lock, so a writer may have sealed a file between the listing and the read.
         let again = files.disk.list(LOG_FOLDER).during("list", LOG_FOLDER)?;
         if !log_names(&listing).eq(log_names(&again)) {
             continue;
         }
         let Recovered { mut snapshot, mut litter } = recovered?;
-        let mut checkpoints = Vec::new();
+        let usable = known.iter().flat_map(|known| known.checkpoints.iter()).filter(|it| !it.is_damaged());
+        let (mut checkpoints, usable) = (Vec::new(), HashMap::<_, _>::from_iter(usable.map(|it| (&it.path, it))));
         for (path, size) in files.disk.list(checkpoint::FOLDER).unwrap_or_default() {
             match Checkpoint::named(files, &path, size, state_version).filter(|it| it.seq <= snapshot.last_seq) {
-                Some(checkpoint) => checkpoints.push(Arc::new(checkpoint)),
+                Some(new) => checkpoints.push(usable.get(&path).map_or_else(|| Arc::new(new), |it| Arc::clone(it))),
                 None => litter.push(path),
             }
         }
@@ -80,16 +85,23 @@ fn log_names(listing: &[(String, u64)]) -> impl Iterator<Item = &String> {
     listing.iter().map(|(path, _)| path).filter(|path| LogFile::named(path).is_some())
 }
 
-fn read_log(files: &Arc<Files>, listing: &[(String, u64)], store_id: u64) -> Result<Recovered> {
-    let use_catalog = listing.len() >= SEGMENTS_WORTH_A_CATALOG;
-    let mut cataloged = if use_catalog { catalog::load(&*files.disk) } else { HashMap::new() };
+fn read_log(
+    files: &Arc<Files>,
+    listing: &[(String, u64)],
+    store_id: u64,
+    known: Option<&Snapshot>,
+) -> Result<Recovered> {
+    let mut cataloged = if known.is_none() { catalog::load(&*files.disk, listing.len()) } else { HashMap::new() };
+    let opened: HashMap<_, _> =
+        known.iter().flat_map(|it| it.segments.iter()).map(|it| ((&it.path, it.size), it)).collect();
     let (mut segments, mut unsealed, mut litter) = (Vec::new(), Vec::new(), Vec::new());
     let mut open = |path: &String, size: u64, seqs: (u64, u64)| {
-        let table = match cataloged.remove(&catalog::key(path, size)) {
-            Some(summary) => Some(Table::new(files, path.clone(), size, summary)),
-            None => Table::open(files, path, size)?,
+        let table = match (opened.get(&(path, size)), cataloged.remove(&catalog::key(path, size))) {
+            (Some(table), _) => Some(Arc::clone(table)),
+            (None, Some(summary)) => Some(Table::new(files, path.clone(), size, summary).into()),
+            (None, None) => Table::open(files, path, size)?.map(Arc::new),
         };
-        Ok::<_, Error>(table.filter(|table| (table.summary.first_seq, table.summary.last_seq) == seqs).map(Arc::new))
+        Ok::<_, Error>(table.filter(|table| (table.summary.first_seq, table.summary.last_seq) == seqs))
     };
     let bases = listing.iter().filter_map(|(path, _)| match LogFile::named(path)? {
         LogFile::Base { last_seq } => Some(last_seq),
@@ -103,14 +115,17 @@ fn read_log(files: &Arc<Files>, listing: &[(String, u64)], store_id: u64) -> Res
     let mut joined = Vec::new();
     for (path, size) in listing {
         if let Some(LogFile::Segment { first_seq, last_seq }) = LogFile::named(path) {
-            joined.push((first_seq, last_seq, path, open(path, *size, (first_seq, last_seq))?));
+            joined.push((first_seq, last_seq, path, *size));
         }
     }
-    // The parts of a joined segment can outlast a crash.
+    // The parts of a joined segment can outlast a crash, and linger in an archive.
     joined.sort_by_key(|(first_seq, last_seq, ..)| (*first_seq, std::cmp::Reverse(*last_seq)));
     let (mut tables, mut reach) = (HashMap::new(), 0);
-    for (_, last_seq, path, table) in joined.into_iter().filter(|(first_seq, last_seq, ..)| first_seq <= last_seq) {
+    for (first_seq, last_seq, path, size) in
+        joined.into_iter().filter(|(first_seq, last_seq, ..)| first_seq <= last_seq)
+    {
         if last_seq > reach {
+            let table = open(path, size, (first_seq, last_seq))?;
             reach = if table.is_some() { last_seq } else { reach };
             tables.insert(path, table);
         }

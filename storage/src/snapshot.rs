@@ -36,7 +36,7 @@ impl Snapshot {
         self.last_seq
     }
 
-    /// The earliest and the latest time of any record. A base counts only from its horizon.
+    /// The earliest and the latest time of any record. A segment with a horizon counts only from there.
     pub fn span(&self) -> Option<(i64, i64)> {
         let from_horizon = |summary: &Summary| match summary.horizon {
             Some(horizon) => Some((horizon, summary.span().map_or(horizon, |(_, last)| last.max(horizon)))),
@@ -52,7 +52,16 @@ impl Snapshot {
 
     /// The time up to which live records have expired, if any have.
     pub fn horizon(&self) -> Option<i64> {
-        self.segments.first()?.summary.horizon
+        self.base()?.horizon
+    }
+
+    /// The last number that may have expired.
+    pub fn expired_seq(&self) -> u64 {
+        self.base().map_or(0, |base| base.last_seq)
+    }
+
+    fn base(&self) -> Option<&Summary> {
+        self.summaries().next().filter(|it| it.origin() == Origin::Base)
     }
 
     fn past_horizon(&self, span: Option<(i64, i64)>) -> Option<(i64, i64)> {

@@ -43,7 +43,7 @@ pub struct Summary {
     /// What was already lost when the file was written.
     #[prost(message, repeated, tag = "9")]
     pub losses: Vec<Loss>,
-    /// For a base: live records up to this time are incomplete.
+    /// Its records before this time are only the grounds of the state then. For a base, so are all live records.
     #[prost(sint64, optional, tag = "10")]
     pub horizon: Option<i64>,
 }
@@ -115,6 +115,11 @@ impl Summary {
     /// The earliest and the latest time, if there is any record.
     pub fn span(&self) -> Option<(i64, i64)> {
         Some((*self.times.first()?, *self.times.last()?))
+    }
+
+    /// Whether it has all the other's records.
+    pub(crate) fn holds(&self, other: &Self) -> bool {
+        self.origin == other.origin && self.first_seq <= other.first_seq && other.last_seq <= self.last_seq
     }
 
     pub(crate) fn pinned(&self) -> impl Iterator<Item = Entry> {

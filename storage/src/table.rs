@@ -276,6 +276,12 @@ impl Table {
         Ok(read_summary(&self.files, &self.path, self.size, end)?.is_some() && self.read_index(end)?.is_some())
     }
 
+    /// By its checksums alone.
+    pub fn is_intact(&self) -> Result<bool> {
+        let Some(opened) = self.index()? else { return Ok(false) };
+        opened.index.blocks.iter().try_fold(true, |so_far, info| Ok(so_far && self.block(&opened, info)?.is_some()))
+    }
+
     /// A block is whole or lost: an entry without its evidence would pass for stored, and keep a
     /// second import from mending it.
     pub fn block(&self, opened: &Opened, info: &BlockInfo) -> Result<Option<Block>> {

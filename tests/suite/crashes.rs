@@ -86,8 +86,7 @@ async fn a_killed_server_keeps_what_it_acknowledged_and_retries_make_no_duplicat
     });
     let acknowledged: BTreeMap<_, _> = acknowledged.collect();
     assert!(acknowledged.keys().copied().eq(1..=acknowledged.len() as u64));
-    let mut stored: Vec<_> =
-        workspace.ok("export").lines().map(|line| line.parse::<Value>().unwrap().to_string()).collect();
+    let mut stored = exported_objects(&workspace);
     let mut sent: Vec<_> = acknowledged.values().map(Value::to_string).collect();
     stored.sort();
     sent.sort();
@@ -116,6 +115,14 @@ fn a_killed_import_can_be_run_again() {
         import.wait().unwrap();
     }
     workspace.ok("import w");
-    assert!(masked(&workspace.ok("export")) == masked(&Workspace::with_recording().ok("export")));
+    assert!(exported_objects(&workspace) == exported_objects(&Workspace::with_recording()));
     assert!(workspace.store_files().iter().all(|file| file.extension().is_none_or(|it| it != "tmp")));
+}
+
+/// As lines of a plain timed watch stream.
+fn exported_objects(workspace: &Workspace) -> Vec<String> {
+    let lines = crate::support::json_lines(&workspace.ok("export")).into_iter().filter(|it| it["type"] != "BOOKMARK");
+    lines
+        .map(|it| masked(&serde_json::json!({"time": it["time"], "type": it["type"], "object": it["object"]})))
+        .collect()
 }

@@ -202,3 +202,17 @@ async fn health_and_reflection_answer() {
     let listed = drain(reflection.server_reflection_info(stream::iter([list])).await).await.unwrap();
     assert!(format!("{listed:?}").contains("kubetwin.v1.TwinService"));
 }
+
+#[test]
+#[ignore = "needs Python's grpcio-tools package"]
+fn real_clients_the_manuals_python_client_explains_each_incident() {
+    use crate::support::{binary::Run, data, manual_blocks};
+    let workspace = Workspace::with_recording();
+    let server = workspace.serve();
+    std::os::unix::fs::symlink(data("../../proto"), workspace.path("proto")).unwrap();
+    let steps = manual_blocks("grpc.md", "sh").into_iter().find(|block| block.contains("grpc_tools")).unwrap();
+    workspace.write("client.py", manual_blocks("grpc.md", "python")[0].replace("localhost:7312", &server.address));
+    let steps = Vec::from_iter(steps.lines().filter(|line| !line.starts_with("pip "))).join("\n");
+    let run = Run::of(std::process::Command::new("sh").args(["-ec", &steps]).current_dir(workspace.path("")));
+    assert!(run.status == 0 && run.out.contains("network-ip-exhausted: Pod batch/worker-"), "{}{}", run.err, run.out);
+}

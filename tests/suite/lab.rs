@@ -8,7 +8,7 @@ use kubetwin::time::Time;
 use serde_json::{Value, json};
 
 use crate::support::binary::{Run, Server, Workspace};
-use crate::support::{data, eventually, items, text};
+use crate::support::{data, eventually, items, manual_blocks, text};
 
 /// Runs a shell command, in which `lab` controls the cluster.
 pub fn sh(command: &str) -> String {
@@ -192,12 +192,7 @@ fn the_manifests_pass_the_restricted_standard_and_the_rules_pass_promtool() {
 fn grpcurl_appends_and_reads_the_past_by_reflection_alone() {
     let workspace = Workspace::new();
     let server = workspace.serve();
-    let manual = std::fs::read_to_string(data("../../docs/grpc.md")).unwrap();
-    let calls = manual
-        .split("```sh\n")
-        .skip(1)
-        .map(|block| block.split("```").next().unwrap())
-        .filter(|block| block.starts_with("grpcurl"));
+    let calls = manual_blocks("grpc.md", "sh").into_iter().filter(|block| block.starts_with("grpcurl"));
     let replies: Vec<Value> =
         calls.map(|call| sh(&call.replace("localhost:7312", &server.address)).parse().unwrap()).collect();
     let [appended, conditions, skew] = &replies[..] else { panic!("{replies:?}") };

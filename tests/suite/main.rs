@@ -1,8 +1,10 @@
 //! One test binary, so that the product is linked once.
 
 mod access;
+mod archive;
 mod audit_logs;
 mod cli;
+mod clusters;
 mod conditions;
 mod crashes;
 mod damage;
@@ -11,6 +13,7 @@ mod forensics;
 mod formats;
 mod fuzzing;
 mod grpc;
+mod handover;
 mod importing;
 mod kubernetes_api;
 mod lab;
@@ -27,3 +30,4 @@ mod scheduling;
 mod simulation;
 mod skew;
 mod support;
+mod tables;

@@ -30,9 +30,18 @@ export function IncidentList() {
     <nav class="incidents" aria-label="Incidents" aria-busy={isPending}>
       <h2>Incidents {value && <span class="faint">{shown.value.length}, worst first</span>}</h2>
       {value?.since && (
-<p class="faint">Since {day(value.since)} {clock(value.since)}. {isPending ? "Looking further back…" : <button type="button" class="link" onClick={lookFurther}>Look further back</button>}</p>
-)}
-{shown.value.length === 0 && <p class="faint">{error ?? (value ? none : "Looking through the record…")}</p>}
+        <p class="faint">
+          Since {day(value.since)} {clock(value.since)}.{" "}
+          {isPending ? (
+            "Looking further back…"
+          ) : (
+            <button type="button" class="link" onClick={lookFurther}>
+              Look further back
+            </button>
+          )}
+        </p>
+      )}
+      {shown.value.length === 0 && <p class="faint">{error ?? (value ? none : "Looking through the record…")}</p>}
       {shown.value.slice(0, listed.value).map((it) => (
         <button key={it.id} type="button" aria-current={it.id === view.incident.value} onClick={() => open(it)}>
           <Headline key={`${it.id} ${it.end?.seconds}`} incident={it} />

@@ -1,5 +1,6 @@
 import { effect, signal } from "@preact/signals";
 import { useEffect, useRef } from "preact/hooks";
+import { Clusters } from "./Clusters";
 import { cursor, isLive, isPlaying, overview, toggleLive, togglePlay, zoom } from "./cursor";
 import * as incidents from "./incidents";
 import { clock, day, zone } from "./time";
@@ -60,6 +61,7 @@ export function Toolbar() {
           kubetwin
         </button>
       </h1>
+      <Clusters />
       <Now />
       <div class="controls">
         <button type="button" aria-pressed={isPlaying.value} onClick={togglePlay}>

@@ -4,6 +4,7 @@ import { Code, ConnectError, createClient } from "@connectrpc/connect";
 import { createGrpcWebTransport } from "@connectrpc/connect-web";
 import { computed, effect, type ReadonlySignal, signal, untracked } from "@preact/signals";
 import { TwinService } from "./generated/kubetwin/v1/service_pb";
+import { view } from "./view";
 
 export const needsToken = signal(false);
 
@@ -20,6 +21,7 @@ export const twin = createClient(
       (next) => (request) => {
         const token = sessionStorage.getItem("token");
         if (token) request.header.set("authorization", `Bearer ${token.replace(/[^!-~]/g, "?")}`);
+        request.header.set("kubetwin-cluster", view.cluster.peek().replace(/[^!-~]/g, "?"));
         return next(request);
       },
     ],

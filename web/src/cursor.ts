@@ -50,7 +50,9 @@ export function startOfLast(records: number) {
   return part < 0 ? start : start + ((end - start) * (part - left / (parts[part] ?? 1))) / parts.length;
 }
 
-const openingLength = computed(() => Math.max(Math.min(OPENING_SPAN, range.value[1] - startOfLast(OPENING_RECORDS)), NARROWEST));
+const openingLength = computed(() =>
+  Math.max(Math.min(OPENING_SPAN, range.value[1] - startOfLast(OPENING_RECORDS)), NARROWEST),
+);
 
 const parsed = (text: string, otherwise: number) => clamp(Date.parse(text) || otherwise, range.value);
 export const written = (time: number) => new Date(time).toISOString();

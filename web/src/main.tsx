@@ -1,6 +1,7 @@
 import { render } from "preact";
 import { needsToken, openWith } from "./api";
 import { ClusterMap } from "./ClusterMap";
+import { Clusters, needsCluster } from "./Clusters";
 import { hasRecord, overview } from "./cursor";
 import { IncidentList } from "./IncidentList";
 import { onKey } from "./keys";
@@ -31,10 +32,12 @@ function TokenForm() {
 
 function Waiting() {
   const { value, error } = overview.value;
+  const state = value ? "The record is empty. This page opens as soon as something is in it." : "Loading…";
   return (
     <div class="alone">
       <h1>kubetwin</h1>
-      <p>{error ?? (value ? "The record is empty. This page opens as soon as something is in it." : "Loading…")}</p>
+      <p>{needsCluster.value ? "Choose a cluster." : (error ?? state)}</p>
+      <Clusters />
     </div>
   );
 }

@@ -3,6 +3,7 @@
 import { computed, effect, type ReadonlySignal, signal } from "@preact/signals";
 
 const EMPTY = {
+  cluster: "",
   at: "",
   from: "",
   to: "",
@@ -48,7 +49,7 @@ export function go(fields: Partial<View>) {
   history.pushState(null, "", url());
 }
 
-export const reset = () => go(EMPTY);
+export const reset = () => go({ ...EMPTY, cluster: view.cluster.value });
 
 addEventListener("popstate", () => {
   whole.value = fromUrl();

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { after, test } from "node:test";
-import { launch, serve, visit } from "./browser.js";
+import { BINARY, launch, serve, visit } from "./browser.js";
 
 const [browser, demo] = [await launch(), await serve(["demo"])];
 after(() => browser.close().then(demo.stop));
@@ -156,4 +157,21 @@ test("with a read token, the page asks for it and shows nothing before", async (
     await page.keyboard.press("Enter");
     await hasRows(page, 1);
   });
+});
+
+test("a server of several clusters asks for one, and its menu leads to the other", async () => {
+  const prepare = (cwd) => {
+    for (const name of ["east", "west"]) {
+      const input = JSON.stringify(pod("2027-01-02T03:00:00Z", `in-${name}`, "0/0 nodes are available"));
+      execFileSync(BINARY, ["import", "-", "--store", name], { cwd, input });
+    }
+  };
+  const fleet = await serve(["serve", "--cluster", "east=east", "--cluster", "west=west"], prepare);
+  await visit(browser, fleet.url, async (page) => {
+    await shows(page, "Choose a cluster.");
+    for (const name of ["west", "east"]) {
+      await page.getByRole("combobox", { name: "Cluster" }).selectOption(name);
+      await shows(podRows(page), `in-${name}`);
+    }
+  }).finally(fleet.stop);
 });

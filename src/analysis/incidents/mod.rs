@@ -83,10 +83,7 @@ impl Incidents {
             incidents.extend(stretches.filter(|_| is_shown).filter_map(|stretch| skew_incident(&group, stretch)));
         }
         link(&mut incidents);
-        let rank = |it: &Incident| ["critical", "major", "minor"].iter().position(|severity| *severity == it.severity);
-        incidents.sort_by_cached_key(|it| {
-            (rank(it), it.end.is_some(), std::cmp::Reverse(it.pod_count), it.start, it.id.clone())
-        });
+        worst_first(&mut incidents);
         incidents
     }
 
@@ -195,6 +192,7 @@ impl Incidents {
             evidence,
             next: lead.trouble.check.clone(),
             node,
+            ..Incident::default()
         })
     }
 }
@@ -293,4 +291,11 @@ fn link(incidents: &mut [Incident]) {
         };
         incident.follows = outages.iter().find(follows).map(|outage| outage.id.clone()).unwrap_or_default();
     }
+}
+
+pub fn worst_first(incidents: &mut [Incident]) {
+    let rank = |it: &Incident| ["critical", "major", "minor"].iter().position(|severity| *severity == it.severity);
+    incidents.sort_by_cached_key(|it| {
+        (rank(it), it.end.is_some(), std::cmp::Reverse(it.pod_count), it.start, it.id.clone())
+    });
 }

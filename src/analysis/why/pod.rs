@@ -71,13 +71,13 @@ impl PodStory {
     }
 }
 
-/// `cluster` is needed if the story says that the pod is troubled.
-pub fn pod(key: Key, story: &PodStory, cluster: Option<&Cluster>, now: i64) -> Option<WhyResponse> {
+/// `cluster` is needed if the story says that the pod is troubled. It may lack the pods of other namespaces.
+pub fn pod(key: Key, story: &PodStory, cluster: Option<&Cluster>, has_all_pods: bool, now: i64) -> Option<WhyResponse> {
     let life = story.last.as_ref()?;
     let mut trouble = story.trouble(key, cluster.unwrap_or(&story.episodes.cluster), now);
     let cluster = cluster.filter(|_| story.removed.is_none());
     if let Some((trouble, cluster)) = trouble.as_mut().zip(cluster) {
-        elaborate(trouble, key, life, cluster);
+        elaborate(trouble, key, life, cluster, has_all_pods);
     }
     let mut reply = answer(key, &life.uid, trouble.as_ref(), || match (story.removed, &story.before_deletion) {
         (Some(_), Some(before)) if before.cause != Cause::Unknown => {
@@ -123,7 +123,7 @@ pub fn pod(key: Key, story: &PodStory, cluster: Option<&Cluster>, now: i64) -> O
 }
 
 /// Adds what only the rest of the cluster can tell.
-fn elaborate(trouble: &mut Trouble, key: Key, life: &Life, cluster: &Cluster) {
+fn elaborate(trouble: &mut Trouble, key: Key, life: &Life, cluster: &Cluster, has_all_pods: bool) {
     let said =
         |sign: &str| trouble.evidence.iter().find_map(|cited| Some(cited.fact.message.split_once(sign)?.1.to_owned()));
     let neighbours = || cluster.all(kinds::POD, "").filter(|(_, pod)| pod.node_name() == life.node_name());
@@ -141,7 +141,9 @@ fn elaborate(trouble: &mut Trouble, key: Key, life: &Life, cluster: &Cluster) {
         // The gateway takes one, and a pod can hold one a moment before its status says so.
         let used = neighbours().filter(|(_, pod)| holds_address(pod)).count() as u32;
         let is_leak = used + 1 < size - size / 10;
-        let verdict = if is_leak {
+        let verdict = if is_leak && !has_all_pods {
+            "the rest are leaked, or used in namespaces that are not on record"
+        } else if is_leak {
             "that points to leaked reservations, not to capacity"
         } else {
             "the node has more pods than its range can hold"

@@ -36,7 +36,7 @@ pub async fn run(listen: Option<String>, options: &Options) -> Result<Outcome> {
     let store = options.store.clone().unwrap_or_else(cache);
     // A server that holds the demo's store has the recording already.
     if options.store.is_some() || !Twin::is_held(&store) {
-        let twin = super::serve::take_store(&store, Default::default())?;
+        let twin = super::serve::take_store(&store, None, Default::default())?;
         twin.import(RECORDING, None)?;
         twin.maintain()?;
     }

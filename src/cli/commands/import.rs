@@ -71,6 +71,7 @@ pub async fn run(paths: &[PathBuf], options: &Options) -> Result<Outcome> {
     }
     if let Target::Local(twin) = &target {
         twin.maintain()?;
+        twin.ship()?;
     }
     syntax.map(|syntax| syntax.print(&std::collections::BTreeMap::from([("files", &summaries)]))).transpose()?;
     failure.map_or_else(|| Ok(summaries.iter().map(outcome).max().unwrap_or(Outcome::Sound)), Err)
@@ -96,13 +97,23 @@ pub fn into_memory(paths: &[PathBuf]) -> Result<(Twin, Outcome)> {
 }
 
 async fn target(options: &Options) -> Result<Target> {
-    if let Some(url) = &options.server {
-        return connect::remote(url, &connect::Credentials::of(options)?).await.map(Target::Remote);
-    }
-    let path = options.store_path()?;
-    match connect::holder(&path).await {
+    let server = match &options.server {
+        Some(url) => Some(connect::remote(url, &connect::Credentials::of(options)?, options).await),
+        None => connect::holder(&options.store_path()?, options).await,
+    };
+    match server {
+        _ if options.clusters.iter().any(|it| it.location.is_some())
+            || server.is_none() && !options.clusters.is_empty() =>
+        {
+            Err(Error::invalid("import takes --cluster only to name a server's").advise("name a store with --store"))
+        }
+        Some(_) if options.archive.is_some() => {
+            Err(Error::invalid("a server writes this store").advise("give --archive to that server"))
+        }
         Some(server) => server.map(Target::Remote),
-        None => Ok(Target::Local(super::serve::take_store(&path, Default::default())?.into())),
+        None => Ok(Target::Local(
+            super::serve::take_store(&options.store_path()?, options.archive.as_deref(), Default::default())?.into(),
+        )),
     }
 }
 

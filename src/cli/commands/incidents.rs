@@ -35,11 +35,18 @@ pub async fn run(session: &mut Session, words: &[String], fail_on: &[String]) ->
         return syntax.print(&reply);
     }
     standing.announce();
-    let mut table = Table::new(&options, &HEADINGS);
-    reply.incidents.iter().for_each(|incident| table.push(row(incident, standing.time(), &options)));
+    let spans_clusters = reply.incidents.iter().any(|it| !it.cluster.is_empty());
+    let mut table =
+        Table::new(&options, &Vec::from_iter(spans_clusters.then_some("CLUSTER").into_iter().chain(HEADINGS)));
+    for incident in &reply.incidents {
+        let cluster = spans_clusters.then(|| incident.cluster.clone());
+        table.push(cluster.into_iter().chain(row(incident, standing.time(), &options)));
+    }
     table.print()?;
     note(if reply.incidents.is_empty() {
         "No incidents."
+    } else if spans_clusters {
+        "`kubetwin report ID --cluster NAME` writes one up."
     } else {
         "`kubetwin report ID` writes one up; `kubetwin why` explains a pod, workload or node."
     });
@@ -52,7 +59,7 @@ fn row(incident: &Incident, now: Time, options: &Options) -> [String; 7] {
         incident.id.clone(),
         incident.severity.clone(),
         clock(incident.start, now),
-        duration(incident.end.unwrap_or(now).as_nanos() - incident.start.unwrap_or(now).as_nanos()),
+        duration(incident.end.or(incident.as_of).unwrap_or(now).as_nanos() - incident.start.unwrap_or(now).as_nanos()),
         if incident.end.is_none() { "open".into() } else { incident.outcome.clone() },
         incident.cause.clone(),
         clipped(&(follows + &incident.summary), if options.is_wide() { usize::MAX } else { 100 }),

@@ -64,6 +64,11 @@ pub async fn print_config(options: Options, speed: f64) -> Result<Outcome> {
 async fn configure(options: Options, speed: f64) -> Result<(Value, bool)> {
     let mut session = Session::open_files_or_server(options).await?;
     let status = session.client.status(StatusRequest {}).await?.into_inner();
+    let picked = match Vec::from_iter(status.clusters.iter().filter(|it| it.picked))[..] {
+        [_] if status.clusters.len() == 1 => String::new(),
+        [only] => format!("/clusters/{}", only.name),
+        _ => return Err(Error::invalid("kubectl shows one cluster").advise("name it with --cluster")),
+    };
     let range = status.from.zip(status.to).ok_or_else(|| Error::new(ErrorKind::OutOfRange, "the record is empty"))?;
     let at = match session.moment().await?.and_then(|at| at.point) {
         Some(point::Point::Time(time)) if !(range.0..=range.1).contains(&time) => {
@@ -77,14 +82,14 @@ async fn configure(options: Options, speed: f64) -> Result<(Value, bool)> {
         None => range.1,
     };
     let past = Past { at, speed: check_speed(speed)? };
-    let (url, Credentials { token, authority }) = match (session.twin.clone(), &session.options.server) {
-        (Some(twin), _) => {
+    let (url, Credentials { token, authority }) = match (session.fleet.clone(), &session.options.server) {
+        (Some(fleet), _) => {
             let (door, certificate) = Door::for_owners_kubectl().await?;
             let found = (
                 door.url(),
                 Credentials { token: door.read_token().map(String::from), authority: Some(certificate.into()) },
             );
-            tokio::spawn(serve_past(twin, door));
+            tokio::spawn(serve_past(fleet, door));
             found
         }
         (None, url) => {
@@ -97,7 +102,7 @@ async fn configure(options: Options, speed: f64) -> Result<(Value, bool)> {
     }
     note(&format!("As of {}", full(Some(at))));
     let authority = authority.map(|pem| base64::engine::general_purpose::STANDARD.encode(pem));
-    let mut cluster = json!({"server": format!("{}{past}", url.trim_end_matches('/'))});
+    let mut cluster = json!({"server": format!("{}{picked}{past}", url.trim_end_matches('/'))});
     authority.into_iter().for_each(|authority| cluster["certificate-authority-data"] = authority.into());
     let user = token.map_or(json!({}), |token| json!({"token": token.trim()}));
     let context = json!({"cluster": "kubetwin", "user": "kubetwin", "namespace": session.options.namespace.as_deref().unwrap_or("default")});
@@ -105,5 +110,5 @@ async fn configure(options: Options, speed: f64) -> Result<(Value, bool)> {
         "clusters": [{"name": "kubetwin", "cluster": cluster}],
         "users": [{"name": "kubetwin", "user": user}],
         "contexts": [{"name": "kubetwin", "context": context}]});
-    Ok((config, session.twin.is_some()))
+    Ok((config, session.fleet.is_some()))
 }

@@ -17,11 +17,12 @@ mod serve;
 mod skew;
 mod startup;
 mod store;
+mod tables;
 mod what_if;
 mod why;
 
 use super::Outcome;
-use super::args::{Cli, Command, Options};
+use super::args::{Cli, Command, ExportFormat, Options};
 use super::connect::Session;
 use super::output::note;
 use crate::error::Result;
@@ -41,6 +42,12 @@ pub async fn run(Cli { command, options }: Cli) -> Result<Outcome> {
                 &options,
             )
             .await
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut <Cli as clap::CommandFactory>::command(), "kubetwin", &mut script);
+            std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+            Ok(Outcome::Sound)
         }
         reading => read(reading, options).await,
     }
@@ -71,7 +78,10 @@ async fn read(command: Command, options: Options) -> Result<Outcome> {
         Command::Whatif(changes) => what_if::run(&mut session, &changes).await?,
         Command::Timeline { subject } => history::timeline(&mut session, &subject).await?,
         Command::Replay { subject, speed, follow } => history::replay(&mut session, &subject, speed, follow).await?,
-        Command::Export => export::run(&mut session).await?,
+        Command::Export { destination: Some(shelf), format: ExportFormat::Parquet } => {
+            tables::run(&mut session, &shelf).await?
+        }
+        Command::Export { destination, .. } => export::run(&mut session, destination).await?,
         Command::Status => store::status(&mut session).await?,
         Command::Verify => store::verify(&mut session).await?,
         _ => unreachable!("`run` takes the others"),

@@ -17,11 +17,12 @@ use tracing_subscriber::prelude::*;
 use super::import;
 use crate::cli::Outcome;
 use crate::cli::args::{LogFormat, Options, Serving};
+use crate::cli::clusters;
 use crate::cli::connect::SERVER_FILE;
 use crate::error::{Error, Result};
 use crate::ingest::live::{ApiServer, Connection, Ledger, Recorder};
 use crate::server::{Door, DoorOptions, Server};
-use crate::twin::{CommitQueue, RecorderSink, Retention, Tuning, Twin};
+use crate::twin::{CommitQueue, Fleet, RecorderSink, Retention, Tuning, Twin};
 
 const RECORDER_RETENTION: Retention = Retention { age: Some(Duration::from_secs(7 * 86_400)), bytes: Some(4 << 30) };
 
@@ -50,12 +51,29 @@ pub async fn run(serving: &Serving, recording: Option<Recording>, options: &Opti
     .await?;
     let api_server =
         OptionFuture::from(recording.as_ref().map(|it| ApiServer::connect(&it.connection))).await.transpose()?;
-    let store = options.files.is_empty().then(|| options.store_path()).transpose()?;
-    let twin = Arc::new(match &store {
-        Some(path) => take_store(path, retention.tune(Tuning::default()))?,
-        None => import::into_memory(&options.files)?.0,
-    });
-    twin.keep_views_live()?;
+    let (names, mut others) = clusters::split(&options.clusters);
+    let name = match &names[..] {
+        [] => Fleet::UNNAMED.into(),
+        [name] => name.clone(),
+        _ => return Err(Error::invalid("a server has one store of its own").advise("give the others as NAME=LOCATION")),
+    };
+    let has_store = recording.is_some() || options.store.is_some() || others.is_empty() || !names.is_empty();
+    let mut store = (has_store && options.files.is_empty()).then(|| options.store_path()).transpose()?;
+    others.splice(
+        ..0,
+        store.take_if(|path| recording.is_none() && Twin::is_archive(path)).map(|path| (name.clone(), path)),
+    );
+    let twin = match &store {
+        Some(path) => Some(take_store(path, options.archive.as_deref(), retention.tune(Tuning::default()))?),
+        None if options.archive.is_some() => {
+            return Err(Error::invalid("this server writes no store to ship to --archive"));
+        }
+        None if options.files.is_empty() => None,
+        None => Some(import::into_memory(&options.files)?.0),
+    };
+    twin.iter().try_for_each(Twin::keep_views_live)?;
+    let twin = twin.map(Arc::new);
+    let fleet = Arc::new(Fleet::new(twin.clone().map(|twin| (name, twin)), others)?);
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let signalled = async move {
@@ -67,33 +85,30 @@ pub async fn run(serving: &Serving, recording: Option<Recording>, options: &Opti
     if let Some(Err(error)) = server_file.as_ref().map(|file| write_private(file, &owners_door.directions())) {
         warn!(%error, "other commands will need --server, because the store's folder cannot be written");
     }
-    info!(
-        "Serving {} on {}",
-        store.as_ref().map_or("the files".into(), |store| store.display().to_string()),
-        door.url()
-    );
+    let own = twin.as_ref().map(|_| store.as_ref().map_or("the files".into(), |store| store.display().to_string()));
+    let others = fleet.members().iter().filter_map(|it| Some(it.location.as_ref()?.display().to_string()));
+    info!("Serving {} on {}", Vec::from_iter(own.into_iter().chain(others)).join(", "), door.url());
 
-    let (queue, ledger) =
-        (store.is_some().then(|| CommitQueue::start(twin.clone())), recording.is_some().then(Arc::<Ledger>::default));
-    let server = Server { twin: twin.clone(), queue: queue.clone(), ledger: ledger.clone(), retention };
+    let (queue, ledger) = (
+        twin.clone().filter(|_| store.is_some()).map(CommitQueue::start),
+        recording.is_some().then(Arc::<Ledger>::default),
+    );
+    let server =
+        Server { fleet, queue: queue.clone(), ledger: ledger.clone(), retention, archive_delay: serving.archive_delay };
     // The server stops last, so that the recorder's last word is sealed with the rest.
     let (stopping, stopped) = watch::channel(false);
     let record = async {
         let _stop_server = StopOnDrop(stopping);
-        let (Some(recording), Some(server), Some(queue), Some(store), Some(ledger)) =
-            (recording, api_server, queue, store, ledger)
+        let (Some(recording), Some(server), Some(twin), Some(queue), Some(store), Some(ledger)) =
+            (recording, api_server, twin, queue, store, ledger)
         else {
             signalled.await;
             return Ok(());
         };
         info!(cluster = server.url(), "Recording");
         let namespaces = options.namespace.iter().filter(|_| !options.all_namespaces).flat_map(|list| list.split(','));
-        let recorder = Recorder {
-            server,
-            redactor: twin.redactor()?,
-            sink: RecorderSink { twin: twin.clone(), queue, store },
-            ledger,
-        };
+        let recorder =
+            Recorder { server, redactor: twin.redactor()?, sink: RecorderSink { twin, queue, store }, ledger };
         recorder.run(&recording.kinds, &namespaces.map(String::from).collect::<Vec<_>>(), signalled).await
     };
     let (served, recorded) = tokio::join!(server.run(vec![door, owners_door], stopped), record);
@@ -110,10 +125,10 @@ impl Drop for StopOnDrop {
 }
 
 /// Opens a store for writing, and removes the address that a killed server may have left in it.
-pub fn take_store(path: &Path, tuning: Tuning) -> Result<Twin> {
+pub fn take_store(path: &Path, archive: Option<&Path>, tuning: Tuning) -> Result<Twin> {
     let twin = Twin::write_folder(path, tuning)?;
     fs::remove_file(path.join(SERVER_FILE)).ok();
-    Ok(twin)
+    archive.into_iter().try_fold(twin, Twin::with_archive)
 }
 
 fn write_private(path: &Path, text: &str) -> std::io::Result<()> {

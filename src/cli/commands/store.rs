@@ -2,7 +2,7 @@
 
 use indicatif::BinaryBytes;
 
-use crate::api::{StatusRequest, VerifyRequest};
+use crate::api::{Shipment, StatusRequest, StatusResponse, VerifyRequest};
 use crate::cli::Outcome;
 use crate::cli::connect::Session;
 use crate::cli::output::{self, Syntax, count, full};
@@ -15,6 +15,18 @@ pub async fn status(session: &mut Session) -> Result<()> {
     if let Some(syntax) = Syntax::of(&session.options)? {
         return syntax.print(&status);
     }
+    if status.clusters.iter().filter(|it| it.picked).count() == 1 {
+        describe(&status)?;
+    }
+    let mut table = Table::new(&session.options, &["CLUSTER", "FROM", "TO", "RECORDS", "PROBLEM"]);
+    for it in status.clusters.iter().filter(|it| status.clusters.len() > 1 || !it.problem.is_empty()) {
+        let [from, to] = [it.from, it.to].map(|time| time.map(|time| full(Some(time))).unwrap_or_default());
+        table.push([it.name.clone(), from, to, it.records.to_string(), it.problem.clone()]);
+    }
+    table.print()
+}
+
+fn describe(status: &StatusResponse) -> Result<()> {
     match status.from.zip(status.to) {
         Some((from, to)) => say(&format!(
             "Range:    {} to {} ({})",
@@ -34,6 +46,14 @@ pub async fn status(session: &mut Session) -> Result<()> {
         .expired_until
         .map(|time| say(&format!("Expired:  what was recorded before {}", full(Some(time)))))
         .transpose()?;
+    match status.archived {
+        Some(Shipment { time: None, .. }) => say("Archive:  not reached since the server started")?,
+        Some(Shipment { time, last_seq }) => {
+            let waiting = count(status.last_seq.saturating_sub(last_seq), "record");
+            say(&format!("Archive:  has everything from before {}; {waiting} to go", full(time)))?
+        }
+        None => {}
+    }
     say(&format!("Gaps:     {}", if status.gaps.is_empty() { "none".into() } else { status.gaps.len().to_string() }))?;
     status.gaps.iter().try_for_each(|gap| say(&format!("  {}", output::gap(gap))))
 }

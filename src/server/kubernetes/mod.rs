@@ -1,4 +1,4 @@
-//! A read-only Kubernetes API for a past moment, under `/at/TIME/`.
+//! A read-only Kubernetes API for a past moment, under `/at/TIME/` or `/clusters/NAME/at/TIME/`.
 
 mod discovery;
 mod form;
@@ -24,7 +24,7 @@ use super::Door;
 use super::streaming::{Calls, Outlet};
 use crate::api::Gap;
 use crate::error::{Error, ErrorKind, Result};
-use crate::twin::{Reading, Twin};
+use crate::twin::{Fleet, Reading};
 
 /// kubectl prints each as a line, and servers limit the size of a response's head.
 const WARNINGS_MAX: usize = 5;
@@ -36,23 +36,25 @@ struct Part {
     text: Vec<u8>,
 }
 
-pub(super) fn router(twin: Arc<Twin>, calls: Calls) -> Router {
-    let handle = async move |request| respond(twin.reading(), calls, request).await.unwrap_or_else(refusal);
-    Router::new().route("/at/{*rest}", any(handle))
+pub(super) fn router(fleet: Arc<Fleet>, calls: Calls) -> Router {
+    let handle = any(async move |request| respond(&fleet, calls, request).await.unwrap_or_else(refusal));
+    Router::new().route("/at/{*rest}", handle.clone()).route("/clusters/{name}/at/{*rest}", handle)
 }
 
 /// Serves only this API. Never returns.
-pub async fn serve_past(twin: Arc<Twin>, door: Door) {
+pub async fn serve_past(fleet: Arc<Fleet>, door: Door) {
     let (_running, stopped) = tokio::sync::watch::channel(false);
-    door.serve(router(twin, Calls::new(stopped.clone())), stopped).await
+    let router = router(fleet.clone(), Calls::new(stopped.clone()));
+    tokio::join!(door.serve(router, stopped), super::upkeep::refresh(&fleet));
 }
 
-async fn respond(reading: Arc<Reading>, calls: Calls, request: Request) -> Result<Response> {
+async fn respond(fleet: &Fleet, calls: Calls, request: Request) -> Result<Response> {
     if request.method() != Method::GET {
         return Err(Error::new(ErrorKind::Denied, "this is a record of the past, and it cannot be changed"));
     }
     let accept = request.headers().get(header::ACCEPT).and_then(|it| it.to_str().ok()).unwrap_or_default();
     let query = Query::parse(request.uri(), accept)?;
+    let reading = fleet.one(&query.cluster)?.reading();
     let mut parts =
         calls.stream(tonic::Request::new(query), |query, outlet| answer(reading, query, outlet))?.into_inner();
     let Part { gaps, text } = parts.try_next().await?.unwrap_or_default();

@@ -45,6 +45,7 @@ pub struct Target {
 
 #[derive(Clone)]
 pub struct Query {
+    pub cluster: String,
     pub past: Past,
     pub route: Route,
     pub wants_table: bool,
@@ -56,7 +57,11 @@ impl Query {
         let decode = |part| percent_encoding::percent_decode_str(part).decode_utf8_lossy();
         let parts: Vec<_> = uri.path().split('/').filter(|part| !part.is_empty()).map(decode).collect();
         let parts: Vec<_> = parts.iter().map(|part| &**part).collect();
-        let (time, speed, rest) = match &parts[..] {
+        let (cluster, parts) = match &parts[..] {
+            ["clusters", name, rest @ ..] => (name.to_string(), rest),
+            all => (String::new(), all),
+        };
+        let (time, speed, rest) = match parts {
             [_, time, "speed", speed, rest @ ..] => (*time, *speed, rest),
             [_, time, rest @ ..] => (*time, "1", rest),
             _ => ("", "1", &[][..]),
@@ -64,7 +69,7 @@ impl Query {
         let at = time.parse().map_err(|_| Error::invalid("the time in the path is not in RFC 3339 form"))?;
         let past = Past { at, speed: check_speed(speed.parse().unwrap_or(f64::NAN))? };
         let parameters = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-        Ok(Self { past, route: route(rest)?, wants_table: accept.contains("as=Table"), parameters })
+        Ok(Self { cluster, past, route: route(rest)?, wants_table: accept.contains("as=Table"), parameters })
     }
 
     pub fn get(&self, parameter: &str) -> &str {

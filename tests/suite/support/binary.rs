@@ -11,7 +11,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tonic::transport::Channel;
 
-pub struct Workspace(TempDir);
+/// Its folder, and more variables for each command.
+pub struct Workspace(TempDir, pub Vec<(&'static str, String)>);
 
 pub struct Run {
     pub status: i32,
@@ -21,7 +22,7 @@ pub struct Run {
 
 impl Workspace {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self(TempDir::new().unwrap(), Vec::new())
     }
 
     /// With the recorded outage in its store.
@@ -53,6 +54,7 @@ impl Workspace {
             .env("HOME", self.0.path())
             .env("TZ", "UTC")
             .env("KUBETWIN_STORE", "store")
+            .envs(self.1.iter().cloned())
             .stdin(Stdio::null());
         command
     }

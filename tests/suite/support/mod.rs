@@ -1,6 +1,7 @@
 pub mod binary;
 pub mod mock_cluster;
 pub mod objects;
+pub mod s3;
 pub mod simulated_disk;
 pub mod story;
 pub mod twin;
@@ -18,6 +19,30 @@ pub fn recorded(name: &str) -> String {
 
 pub fn data(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests", "data", name].iter().collect()
+}
+
+/// The code blocks of one language in a page of the manual.
+pub fn manual_blocks(page: &str, language: &str) -> Vec<String> {
+    let manual = std::fs::read_to_string(data("../../docs").join(page)).unwrap();
+    manual.split(&format!("```{language}\n")).skip(1).map(|block| block.split("```").next().unwrap().into()).collect()
+}
+
+/// Without what each store has of its own: the numbers of records, and digests.
+pub fn unnumbered(mut answer: Value) -> Value {
+    fn clear(value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                fields.retain(|name, it| {
+                    !matches!(&**name, "seq" | "lastSeq") && (name != "evidence" || !it[0].is_string())
+                });
+                fields.values_mut().for_each(clear)
+            }
+            Value::Array(items) => items.iter_mut().for_each(clear),
+            _ => {}
+        }
+    }
+    clear(&mut answer);
+    masked(&answer).parse().unwrap()
 }
 
 pub fn json_lines(text: &str) -> Vec<Value> {
