@@ -107,6 +107,7 @@ class Workload:
                  "honoring": self.name, "lab.test/app:1": self.image, model["status"]["podIP"]: "%(ip)s", model["status"]["hostIP"]: "%(host)s",
                  model["spec"]["volumes"][0]["name"]: "kube-api-access-%(volume)s", model["status"]["containerStatuses"][0]["imageID"]: f"{self.image.split(':')[0]}@sha256:{hexes(64)}",
                  model["status"]["containerStatuses"][0]["containerID"]: "containerd://%(container)s"}
+        self.suffixes: set[str] = set()
         spreads, self.revisions = rng.random() < 0.6, {}
         for record in life:
             if record["object"]["kind"] == "Pod":
@@ -133,7 +134,11 @@ class Pod(dict):
         self.zone = min(rng.sample(ZONES, 3), key=workload.zones.__getitem__)
         workload.zones[self.zone] += 1
         node = rng.randrange(ZONES.index(self.zone), args.nodes, 3)
-        self.update(name=f"{workload.name}-{workload.hash}-{suffix(5)}", ns=workload.ns, image=workload.image, uid=uid(), container=hexes(64), volume=suffix(5),
+        # The API server lets no two pods share a name.
+        while (own := suffix(5)) in workload.suffixes:
+            pass
+        workload.suffixes.add(own)
+        self.update(name=f"{workload.name}-{workload.hash}-{own}", ns=workload.ns, image=workload.image, uid=uid(), container=hexes(64), volume=suffix(5),
                     node=f"node-{node}", host=f"172.20.{node >> 8}.{node & 255}", ip=f"10.{node >> 8}.{node & 255}.{rng.randrange(2, 255)}", seen="1")
 
     def __missing__(self, key: str) -> str:

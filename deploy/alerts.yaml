@@ -12,6 +12,11 @@ groups:
         for: 2m
         annotations:
           summary: Nothing has been written to the record for two minutes.
+      - alert: KubetwinArchiveBehind
+        expr: time() - kubetwin_archived_timestamp_seconds > 600
+        for: 5m
+        annotations:
+          summary: The archive is over ten minutes behind, and retention waits for it.
       - alert: KubetwinLagging
         expr: histogram_quantile(0.99, rate(kubetwin_ingest_lag_seconds_bucket[5m])) > 1
         for: 10m

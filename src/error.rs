@@ -84,6 +84,7 @@ impl From<storage::Error> for Error {
             OtherArchive(_) => {
                 (ErrorKind::Precondition, "give --archive a new folder; to answer from this one, name it with --store")
             }
+            OtherStore => (ErrorKind::Precondition, ""),
             BadLocation(_) => (ErrorKind::Invalid, ""),
             Io { source, .. } if source.kind() == std::io::ErrorKind::PermissionDenied => (ErrorKind::Denied, ""),
             Replaced(_) => (ErrorKind::Unavailable, "its writer is at work; ask again"),

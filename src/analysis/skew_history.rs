@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::describe::describe;
 use crate::api::{SkewGroup, SkewHistory, SkewPoint, SkewStretch};
@@ -49,6 +49,8 @@ struct Member {
 struct Tally {
     group: Group,
     topology: Arc<Topology>,
+    /// The names of the pods that it counts, wherever they are.
+    counted: HashSet<String>,
     counts: Vec<u32>,
     /// Its pods, by the name of their direct owner.
     members: BTreeMap<String, u32>,
@@ -163,6 +165,10 @@ impl SkewTracker {
             scale.is_some_and(|(_, fell)| step.time().saturating_sub(*fell) < MINUTE)
         };
         for (id, tally) in groups.iter_mut() {
+            let bears = |it: &Member| it.groups.contains(id) || tally.group.counts(it.pod.labels(), &it.workload);
+            if !before.iter().chain(&after).any(bears) {
+                continue;
+            }
             let (trigger, verb) = match (&before, &after, life) {
                 (_, Some(it), _) if is_binding => ("binding", format!("was bound to {}", it.pod.node)),
                 (None, ..) => ("first seen", String::new()),
@@ -245,7 +251,9 @@ impl Tally {
     /// `leaving` is counted too, because it is about to be taken out.
     fn new(group: Group, nodes: &Nodes, pods: &HashMap<String, Member>, leaving: Option<&Member>) -> Self {
         let (counts, members, history, trigger) = Default::default();
+        let counted = pods.values().filter(|it| group.counts(it.pod.labels(), &it.workload));
         let mut tally = Self {
+            counted: counted.map(|member| member.pod.name.clone()).collect(),
             topology: nodes.topology(&group.outlook),
             last: group.heading.clone(),
             group,
@@ -268,13 +276,23 @@ impl Tally {
     fn recount(&mut self, nodes: &Nodes, pods: &HashMap<String, Member>) {
         self.topology = nodes.topology(&self.group.outlook);
         let mut counts = vec![0; self.topology.domains.len()];
-        pods.values().filter_map(|member| self.domain(member, nodes)).for_each(|domain| counts[domain] += 1);
+        self.counted
+            .iter()
+            .filter_map(|name| self.domain(pods.get(name)?, nodes))
+            .for_each(|domain| counts[domain] += 1);
         self.counts = counts;
     }
 
     /// Returns whether the pod has anything to do with the group.
     fn add(&mut self, id: &GroupId, member: &Member, nodes: &Nodes, by: i32) -> bool {
-        let (domain, is_member) = (self.domain(member, nodes), member.groups.contains(id));
+        let is_member = member.groups.contains(id);
+        let is_counted = self.group.counts(member.pod.labels(), &member.workload);
+        match (is_counted, by > 0) {
+            (true, true) => self.counted.insert(member.pod.name.clone()),
+            (true, false) => self.counted.remove(&member.pod.name),
+            (false, _) => false,
+        };
+        let domain = is_counted.then(|| self.domain(member, nodes)).flatten();
         domain.into_iter().for_each(|domain| self.counts[domain] = self.counts[domain].saturating_add_signed(by));
         if is_member {
             let siblings =
@@ -299,7 +317,7 @@ impl Tally {
     }
 
     fn detail(&self, nodes: &Nodes, pods: &HashMap<String, Member>) -> SkewGroup {
-        let counted = pods.values().filter(|member| self.group.counts(member.pod.labels(), &member.workload));
+        let counted = self.counted.iter().filter_map(|name| pods.get(name));
         self.group.tally(
             &self.topology,
             counted.filter_map(|member| Some((nodes.number(&member.pod.node)?, member.pod.is_ready))),

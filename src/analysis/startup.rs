@@ -36,6 +36,7 @@ pub struct Milestones {
     is_finished: bool,
     is_user_error: bool,
     is_uncertain: bool,
+    first_seen: i64,
     /// Only Events tell of it so far, and they do not say when it became ready.
     is_hearsay: bool,
     has_sandbox: bool,
@@ -58,6 +59,7 @@ impl Milestones {
         Self {
             created: life.get(Slot::Placed).and_then(nanos).unwrap_or(now),
             is_uncertain: has_restarted,
+            first_seen: now,
             ..Self::default()
         }
     }
@@ -252,10 +254,15 @@ impl Startups {
         milestones.step(life, now);
     }
 
-    /// The pods created from a time on, in order of creation, and their percentiles.
-    pub fn finish(mut self, (from, now): (i64, i64), objective: Option<f64>) -> (Vec<PodStartup>, Vec<StartupGroup>) {
+    /// The pods that are picked by when they were created and first seen, in order of creation, and their percentiles.
+    pub fn finish(
+        mut self,
+        is_picked: impl Fn(i64, i64) -> bool,
+        now: i64,
+        objective: Option<f64>,
+    ) -> (Vec<PodStartup>, Vec<StartupGroup>) {
         self.done.extend(self.living.into_values().map(|(pod, milestones)| (pod, milestones, now)));
-        self.done.retain(|(_, milestones, _)| milestones.created + SECOND > from);
+        self.done.retain(|(_, milestones, _)| is_picked(milestones.created, milestones.first_seen));
         self.done.sort_by(|(a, x, _), (b, y, _)| {
             (x.created, &a.namespace, &a.name).cmp(&(y.created, &b.namespace, &b.name))
         });

@@ -226,7 +226,19 @@ pub async fn remote(url: &str, credentials: &Credentials, options: &Options) -> 
                 Err(error.advise("give the token with --token-file, or in KUBETWIN_TOKEN"))
             }
             Err(error) if error.kind == ErrorKind::NotFound => Err(error),
-            other => other.map(|_| client).map_err(|error| unreachable(&error.message)),
+            Err(error) if error.kind == ErrorKind::Precondition => Err(error),
+            Err(error) => Err(unreachable(&error.message)),
+            Ok(status) => {
+                for it in status
+                    .into_inner()
+                    .clusters
+                    .iter()
+                    .filter(|it| it.picked && it.to.is_some() && !it.problem.is_empty())
+                {
+                    note(&format!("warning: the record of {} may be out of date: {}", it.name, it.problem));
+                }
+                Ok(client)
+            }
         }
     };
     tokio::time::timeout(PATIENCE, connect).await.unwrap_or_else(|_| Err(unreachable("no answer in time")))

@@ -9,6 +9,7 @@ use kubetwin_storage::Record;
 use serde::{Deserialize, Serialize};
 
 use super::document::coverage_record;
+use super::translate::within_limit;
 use super::typed::{echo, statement};
 use super::{Redactor, Sighting, record_of};
 use crate::api::{self, Event, NewRecord, Subject};
@@ -91,18 +92,21 @@ pub(super) struct Line {
 pub(super) fn read_line(line: Json, time: Time, verbatim: Verbatim, redactor: &Redactor) -> Result<Line, String> {
     let provenance: Provenance =
         serde_json::from_value(json::to_value(line.get("twin"))).map_err(|_| "its `twin` field is not as exported")?;
-    let Provenance { grounds_of, subject, events, remark, echoed, .. } = provenance;
+    let Provenance { grounds_of, subject, mut events, remark, echoed, .. } = provenance;
     let claimed = events.iter().flat_map(|event| match &event.fact {
-        Some(What::Coverage(claim)) => [claim.from, claim.to],
+        Some(What::Coverage(claim)) => [claim.from, claim.to].map(|time| time.or(Some(Time::from_seconds(-1)))),
         _ => [event.at, event.first_at],
     });
     if !claimed.chain([Some(time), grounds_of]).flatten().all(Time::is_recordable) {
-        return Err("it has a time that is not between 1970 and 2199".into());
+        return Err("it lacks a time, or has one that is not between 1970 and 2199".into());
     }
     let watch_type = |name| WatchType::named(name).ok_or("its type is not ADDED, MODIFIED or DELETED");
     let source = Source::named(&provenance.source).unwrap_or(Source::Watch);
     let (record, kind) = match (line.get("type").str(), subject, &echoed) {
-        (BOOKMARK, None, _) => (coverage_record(time, events), None),
+        (BOOKMARK, None, _) => {
+            events.iter_mut().for_each(|claim| claim.message.clear());
+            (within_limit(coverage_record(time, events))?, None)
+        }
         (BOOKMARK, Some(subject), Some((line_type, event, version))) => {
             let mut body = Body::new(Role::Remark, source);
             body.set_watch_type(watch_type(line_type)?);
@@ -122,7 +126,7 @@ pub(super) fn read_line(line: Json, time: Time, verbatim: Verbatim, redactor: &R
                 rewinds: provenance.rewinds,
                 is_patch,
                 actor: &provenance.actor,
-                user_agent: &provenance.user_agent,
+                user_agent: &redactor.scrub(&provenance.user_agent),
                 subresource: &provenance.subresource,
                 verbatim,
                 ..Sighting::new(time, source, if is_patch { WatchType::Modified } else { watch_type(line_type)? })

@@ -14,6 +14,7 @@ use crate::api::{Coverage, Event, ExportRequest, Record};
 use crate::error::Result;
 use crate::event::key::Key;
 use crate::event::{CoverageState, Observation, PATCHED, Role, What, kinds};
+use crate::json::{self, Json};
 use crate::time::Time;
 use crate::view::order;
 
@@ -56,8 +57,7 @@ impl Reading {
                 }
                 None => (BTreeSet::new(), vec![claim(to, reading.missed(losses.take()?, span))]),
             };
-            let is_other_namespace = |key: Key| key.kind == kinds::NAMESPACE && ![key.name, ""].contains(&&*namespace);
-            items.retain(|record| !record.subject.as_ref().is_some_and(|subject| is_other_namespace(subject.key())));
+            items.retain(|record| namespace.is_empty() || !is_of_another(record, &namespace));
             Some(Ok(Page { moment: reading.span_moment(span, ("", &namespace), &met), items }))
         })))
     }
@@ -119,6 +119,22 @@ impl Reading {
         };
         Ok(pieces.par_iter().map(read).collect::<Result<Vec<_>>>()?.into_iter().collect())
     }
+}
+
+/// For a record under a cluster-scoped key: whether it tells of some other namespace.
+fn is_of_another(record: &Record, namespace: &str) -> bool {
+    let Some(key) = record.subject.as_ref().map(|it| it.key()).filter(|key| key.namespace.is_empty()) else {
+        return false;
+    };
+    // Events about nodes and volumes go to `default`, and do not say whose the volume is.
+    let is_others_event = |home: &str| key.kind == kinds::VOLUME || !["", "default", namespace].contains(&home);
+    let is_other = |object: Json| match object.get("kind").str() {
+        kinds::EVENT => is_others_event(object.at(&["metadata", "namespace"]).str()),
+        _ => !["", namespace].contains(&object.at(&["spec", "claimRef", "namespace"]).str()),
+    };
+    key.kind == kinds::NAMESPACE && key.name != namespace
+        || record.echoed.as_ref().is_some_and(|it| is_others_event(&it.namespace))
+        || json::parse(&mut record.json.clone().into_bytes(), is_other).unwrap_or_default()
 }
 
 fn claim(time: i64, events: Vec<Event>) -> Record {

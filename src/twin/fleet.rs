@@ -33,9 +33,10 @@ impl Member {
 
     pub fn refresh(&self) -> Result<()> {
         let (Some(location), known) = (&self.location, self.state.lock().0.clone()) else { return Ok(()) };
-        let fresh = match &known {
-            Some(twin) => twin.refresh().map(|()| twin.clone()).map_err(|error| error.about(location.display())),
-            None => Twin::read_from(location).map(Arc::new),
+        let fresh = match known.clone().map(|twin| twin.refresh().map(|()| twin)) {
+            Some(Ok(twin)) => Ok(twin),
+            Some(Err(error)) if error.kind == ErrorKind::Unavailable => Err(error.about(location.display())),
+            _ => Twin::read_from(location).map(Arc::new),
         };
         *self.state.lock() = (fresh.clone().ok().or(known), fresh.clone().err());
         fresh.map(drop)
@@ -46,17 +47,16 @@ impl Fleet {
     /// The name of a store that was given none.
     pub const UNNAMED: &str = "default";
 
-    /// Fails if a location cannot be a store. One that is only out of reach answers with that error until it is refreshed.
+    /// A member that cannot be read answers with the reason until it is refreshed. It fails if none ever could be.
     pub fn new(own: Option<(String, Arc<Twin>)>, others: Vec<(String, PathBuf)>) -> Result<Self> {
-        let open = |(name, location)| {
-            let member = Member { name, location: Some(location), state: Mutex::default() };
-            match member.refresh() {
-                Err(error) if error.kind != ErrorKind::Unavailable => Err(error),
-                _ => Ok(member),
-            }
-        };
         let first = own.clone().map(|(name, twin)| Member { name, location: None, state: (Some(twin), None).into() });
-        let others: Vec<_> = others.into_par_iter().map(open).collect::<Result<_>>()?;
+        let member = |(name, location)| Member { name, location: Some(location), state: Mutex::default() };
+        let others: Vec<_> = others.into_iter().map(member).collect();
+        let lasting = |member: &Member| member.refresh().err().filter(|error| error.kind != ErrorKind::Unavailable);
+        let failures: Vec<_> = others.par_iter().filter_map(lasting).collect();
+        if let Some(error) = failures.first().filter(|_| own.is_none() && failures.len() == others.len()) {
+            return Err(error.clone());
+        }
         let members: Vec<_> = first.into_iter().chain(others).map(Arc::new).collect();
         match members.iter().enumerate().find(|(at, it)| members[..*at].iter().any(|other| other.name == it.name)) {
             Some((_, twice)) => Err(Error::invalid(format!("two clusters are named {}", twice.name))),

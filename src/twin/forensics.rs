@@ -98,7 +98,11 @@ impl Reading {
         let (selector, objective) =
             (scope.label_selector.parse::<Selector>()?, Some(request.objective_seconds).filter(|it| *it > 0.0));
         // With no start given, that includes the pods that were there already.
-        let created_from = request.from.map_or(i64::MIN, |_| span.0);
+        let (from, until) = (request.from.map_or(i64::MIN, |_| span.0), request.first_seen_until.map(Time::as_nanos));
+        let is_in_span =
+            move |created, seen| until.map_or(created + SECOND > from, |until| (from..=until).contains(&seen));
+        // The pods that are there when a walk starts count as first seen then.
+        let walked = (span.0 - i64::from(until.is_some()), span.1);
         let mut ranges = self.keys(POD, &scope.namespace, &scope.name);
         ranges.extend(
             self.keys_of(&[NODE, kinds::REPLICA_SET, "Job"], &scope.namespace)
@@ -108,13 +112,13 @@ impl Reading {
         let (reading, wanted, namespace) = (self.clone(), scope.clone(), scope.namespace.clone());
         let is_picked =
             move |key: Key, pod: &Life| [key.name, ""].contains(&&*scope.name) && selector.matches(pod.labels());
-        let finish = move |state: Grouped, _: &Cluster| match state.startups.finish((created_from, span.1), objective) {
+        let finish = move |state: Grouped, _: &Cluster| match state.startups.finish(is_in_span, span.1, objective) {
             (pods, _) if pods.is_empty() && !wanted.name.is_empty() => {
                 Err(reading.missing(Key::new(POD, &wanted.namespace, &wanted.name), span))
             }
             found => Ok(then(found)),
         };
-        Ok(Walk::new(self, ranges, span).answer(
+        Ok(Walk::new(self, ranges, walked).answer(
             &namespace,
             Grouped::default(),
             move |state, step| state.step(step, &request.group_by, &is_picked),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use kubetwin_storage::{KeyRange, Reader};
+use rayon::prelude::*;
 
 use super::reading::{Doubts, Found};
 use super::{Answer, Page, Reading};
@@ -125,12 +126,13 @@ impl Reading {
         let owners = self.owners(namespace, at)?;
         let pod = |key: Key, life: &Life| Some((key.namespace.to_owned(), skew::Pod::new(key, life)?));
         let Found { items: pods, doubts } = self.collect(&self.keys(POD, namespace, ""), at, pod)?;
-        let (mut pods, mut spreads) = (pods.into_iter().peekable(), Vec::new());
+        let (mut pods, mut namespaces) = (pods.into_iter().peekable(), Vec::new());
         while let Some(namespace) = pods.peek().map(|(namespace, _)| namespace.clone()) {
             let inside = std::iter::from_fn(|| pods.next_if(|(other, _)| *other == namespace).map(|(_, pod)| pod));
-            let spread = Spread::new(&namespace, inside, nodes.clone(), &owners, measure);
-            spreads.extend((!spread.is_empty()).then_some(spread));
+            namespaces.push((inside.collect::<Vec<_>>(), namespace));
         }
+        let spread = |(pods, namespace): (_, String)| Spread::new(&namespace, pods, nodes.clone(), &owners, measure);
+        let spreads = namespaces.into_par_iter().map(spread).filter(|spread| !spread.is_empty()).collect();
         Ok(Found { items: spreads, doubts })
     }
 

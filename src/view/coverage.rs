@@ -123,9 +123,16 @@ impl Coverage {
             (is_there && claim.from <= claim.to).then(|| (claim, event.reason.clone()))
         };
         // A hole is told by the claim before it, which then lies outside the span.
-        let kinds = BTreeSet::from_iter(self.attended.iter().flat_map(|span| &span.kinds));
-        let holes = kinds.into_iter().flat_map(|kind| self.holes((kind, namespace)));
-        let is_cut_into = |hole: &Gap| hole.from <= start && start < hole.to && (hole.from < start || end < hole.to);
+        let last_hole = |kind: &String| {
+            let hole = self.holes((kind, namespace)).take_while(|hole| hole.from <= start).last()?;
+            let bears = match hole.to > start {
+                true => hole.from < start || end < hole.to,
+                false => !self.is_recorded((kind, namespace), hole.nanos().0, from),
+            };
+            bears.then_some(hole)
+        };
+        let holes =
+            BTreeSet::from_iter(self.attended.iter().flat_map(|span| &span.kinds)).into_iter().filter_map(last_hole);
         let before_hole = |Gap { from, kinds, .. }| {
             let claim =
                 api::Coverage { state: CoverageState::Listed.into(), from, to: from, kinds, ..Default::default() };
@@ -138,7 +145,7 @@ impl Coverage {
             }
             Event { reason, ..What::Coverage(claim.into()).at(None) }
         };
-        let all = claims.into_iter().filter_map(clip).chain(holes.filter(is_cut_into).map(before_hole)).map(narrow);
+        let all = claims.into_iter().filter_map(clip).chain(holes.map(before_hole)).map(narrow);
         BTreeMap::from_iter(all.map(|it| (prost::Message::encode_to_vec(&it), it))).into_values().collect()
     }
 

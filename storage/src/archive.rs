@@ -24,6 +24,9 @@ use crate::summary::{Origin, Summary};
 use crate::table::{Files, Table};
 use crate::{catalog, checkpoint, identity, merge};
 
+/// The very last record is often a note on coverage, which says little.
+const RECORDS_COMPARED: u64 = 32;
+
 pub struct Archive {
     files: Arc<Files>,
     /// How long a replaced file stays, for the readers that have listed it.
@@ -40,6 +43,7 @@ struct Contents {
     /// Their times, by path.
     checkpoints: HashMap<String, i64>,
     cataloged: HashSet<String>,
+    surveyed: Instant,
 }
 
 impl Contents {
@@ -67,7 +71,9 @@ impl Archive {
 
     /// Returns the number up to which the archive now has every record.
     pub fn ship(&mut self, log: &Log) -> Result<u64> {
-        let mut contents = self.contents.take().map_or_else(|| self.survey(log), Ok)?;
+        // What someone else has deleted there is shipped again, while the store still has it.
+        let known = self.contents.take().filter(|it| it.surveyed.elapsed() < self.linger / 2);
+        let mut contents = known.map_or_else(|| self.survey(log), Ok)?;
         let snapshot = log.snapshot();
         self.ship_records(log, &snapshot, &mut contents)?;
         self.ship_checkpoints(log, &snapshot, &mut contents)?;
@@ -102,8 +108,9 @@ impl Archive {
         let Recovered { snapshot, litter } = recover(&self.files, log.store_id(), log.options.state_version, None)?;
         let (seq, expired_seq) = (snapshot.last_seq, local.expired_seq());
         // A store that was restored from an older copy gives the same numbers to other records.
-        let (theirs, ours) = (snapshot.reader().arrivals(seq, seq)?, local.reader().arrivals(seq, seq)?);
-        if seq > local.last_seq || !theirs.is_empty() && !ours.is_empty() && theirs != ours {
+        let last = |of: &Snapshot| of.reader().arrivals(seq.saturating_sub(RECORDS_COMPARED), seq);
+        let (theirs, ours) = (last(&snapshot)?, last(&local)?);
+        if seq > local.last_seq || theirs.iter().any(|a| ours.iter().any(|b| a.seq == b.seq && a != b)) {
             return Err(Error::OtherArchive("it has records that the store lacks"));
         } else if seq < expired_seq && snapshot.summaries().any(|it| it.origin() != Origin::Imported) {
             return Err(Error::OtherArchive("records have expired that it never got"));
@@ -113,6 +120,7 @@ impl Archive {
             replaced: litter,
             checkpoints: snapshot.checkpoints.iter().map(|it| (it.path.clone(), it.time)).collect(),
             cataloged: HashSet::new(),
+            surveyed: Instant::now(),
         })
     }
 

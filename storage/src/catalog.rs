@@ -21,7 +21,7 @@ use crate::summary::Summary;
 use crate::table::Table;
 
 /// An archive's catalog. It also marks the folder as an archive.
-pub(crate) const ARCHIVE_FILE: &str = "archive";
+pub(crate) const ARCHIVE_FILE: &str = "kubetwin-archive";
 /// A reader of an archive asks for each of these segments' summaries apart.
 pub(crate) const UNCATALOGED_MAX: usize = 8;
 /// Below this, reading each segment's own summary is quicker than opening sled.

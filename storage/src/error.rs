@@ -26,6 +26,8 @@ pub enum Error {
     RecordTooLarge(usize),
     #[error("{0} was replaced while it was being read")]
     Replaced(String),
+    #[error("another store has taken its place")]
+    OtherStore,
     #[error("checkpoint {0} is damaged")]
     DamagedCheckpoint(String),
     #[error("cannot {action} {file}: {source}")]

@@ -104,10 +104,10 @@ impl Log {
 
     /// For a log that only reads: sees it as it is now.
     pub fn refresh(&self) -> Result<()> {
-        let known = self.snapshot();
-        let snapshot = recover(&self.files, self.store_id, self.options.state_version, Some(&known))?.snapshot;
-        if snapshot.last_seq < known.last_seq || identity::read_id(&*self.files.disk)? != self.store_id {
-            return Err(Error::Replaced("the store".into()));
+        let (known, id) = (self.snapshot(), identity::read_id(&*self.files.disk)?);
+        let snapshot = recover(&self.files, id, self.options.state_version, Some(&known))?.snapshot;
+        if id != self.store_id || snapshot.last_seq < known.last_seq {
+            return Err(Error::OtherStore);
         }
         *self.current.write() = snapshot.into();
         Ok(())

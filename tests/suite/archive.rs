@@ -30,8 +30,11 @@ const QUESTIONS: [&str; 7] = [
 ];
 
 fn shipping(local: Arc<dyn Disk>, archive: Arc<dyn Disk>, tuning: Tuning) -> Twin {
-    let twin = Twin::open_for_writing(local, tuning).unwrap();
-    twin.with_archive_on(archive, "archive".into(), Duration::ZERO).unwrap()
+    lingering(local, archive, tuning, Duration::ZERO)
+}
+
+fn lingering(local: Arc<dyn Disk>, archive: Arc<dyn Disk>, tuning: Tuning, linger: Duration) -> Twin {
+    Twin::open_for_writing(local, tuning).unwrap().with_archive_on(archive, "archive".into(), linger).unwrap()
 }
 
 #[test]
@@ -43,8 +46,9 @@ fn whatever_fails_and_expires_the_archive_ends_up_with_every_answer() {
         documents.retain(|document| document["inferred"] != true && revisions.insert(document["object"].to_string()));
         let (local, archive, tuning) =
             (Arc::new(MemoryDisk::default()), SimulatedDisk::new(rng.fork()), tiny_tuning(rng));
+        let linger = Duration::from_secs(seed % 2 * 3600);
         let (open, read) = (
-            || shipping(local.clone(), Arc::new(archive.clone()), tuning),
+            || lingering(local.clone(), Arc::new(archive.clone()), tuning, linger),
             || Twin::open_for_reading(Arc::new(archive.clone()), tuning).unwrap(),
         );
         let (mut twin, retention) = (open(), Retention { age: Some(Duration::from_secs(600)), bytes: None });
@@ -123,7 +127,10 @@ fn many_small_shipments_leave_few_files() {
     }
     assert_eq!(archive.list("log").unwrap().len(), 8);
     twin.seal().and_then(|()| twin.ship()).unwrap();
-    assert_eq!(archive.list("log").unwrap().len(), 1);
+    let [(path, _)] = &archive.list("log").unwrap()[..] else { panic!() };
+    archive.remove(path).unwrap();
+    twin.ship().unwrap();
+    assert_eq!(archive.list("log").unwrap().len(), 1, "a deleted file is shipped again");
 }
 
 #[test]
@@ -223,7 +230,7 @@ fn a_folder_is_an_archive_too_and_nothing_else_writes_to_it() {
     };
     copy("store", "old");
     workspace.write("a.jsonl", lines(&[seen(1, "ADDED", &pod("a"))]));
-    workspace.write("b.jsonl", lines(&[seen(1, "ADDED", &pod("b")), seen(2, "ADDED", &pod("c"))]));
+    workspace.write("b.jsonl", lines(&[seen(1, "ADDED", &pod("b"))]));
     workspace.ok("import a.jsonl --archive shelf");
     workspace.ok("import b.jsonl --store old");
     insta::assert_snapshot!(workspace.transcript(&[
@@ -240,7 +247,7 @@ fn a_folder_is_an_archive_too_and_nothing_else_writes_to_it() {
     ]));
 
     copy("shelf", "restored");
-    std::fs::remove_file(workspace.path("restored/archive")).unwrap();
+    std::fs::remove_file(workspace.path("restored/kubetwin-archive")).unwrap();
     workspace.ok("import b.jsonl --store restored --archive shelf");
     assert_eq!(workspace.ok("export --archive shelf"), workspace.ok("export --store restored"));
 }

@@ -35,9 +35,13 @@ fn samples(target: &str) -> Vec<Vec<u8>> {
             let of_clouds = |it: &Value| {
                 lines(&[it.clone(), crate::audit_logs::of_gke(it), json!({"logEvents": [{"message": it.to_string()}]})])
             };
+            let workspace = crate::support::binary::Workspace::new();
+            workspace.import("dump", recorded("all.json"));
+            let exported = workspace.ok("export");
             let node_log = crate::node_logs::containerd(crate::node_logs::POD).join("\n");
             parts
                 .chain(watch.chunks(2).step_by(100).flat_map(|part| [list(part), yaml(part), node_log.clone()]))
+                .chain(exported.split_inclusive('\n').step_by(12).map(String::from))
                 .chain(managed.iter().step_by(40).map(of_clouds))
                 .map(String::into_bytes)
                 .collect()

@@ -72,17 +72,41 @@ fn a_namespace_holds_no_other_and_says_so_where_that_matters() {
 }
 
 #[test]
-fn a_gap_is_still_a_gap_in_a_cut_that_lies_inside_it() {
+fn a_gap_is_still_a_gap_in_a_cut_that_lies_inside_it_or_after_it() {
     let original = Workspace::new();
     original.import("a", lines(&[seen(0, "ADDED", &pod("a")), seen(10, "ADDED", &pod("b"))]));
-    original.import("b", lines(&[seen(3000, "ADDED", &pod("c"))]));
-    original.ok(&format!("export cut --from {} --to {}", time(1000), time(1030)));
-    let gaps =
-        |source| original.json(&format!("conditions -n shop --at {} {source}", time(1010)))["moment"]["gaps"].clone();
-    let gist =
-        |gaps: Value| Vec::from_iter(items(&gaps).iter().map(|it| format!("{} {}", text(&it["from"]), it["reason"])));
-    assert_eq!(gist(gaps("-f cut")), gist(gaps("--store store")));
-    assert_eq!(items(&gaps("-f cut")).len(), 1);
+    original.import("b", lines(&[seen(3000, "ADDED", &pod("c")), seen(3300, "ADDED", &pod("d"))]));
+    for from in [1000, 3100] {
+        original.write("cut", original.ok(&format!("export --from {} --to {}", time(from), time(from + 30))));
+        let gaps = |source| {
+            let answer: Value = original.json(&format!("conditions -n shop --at {} {source}", time(from + 10)));
+            Vec::from_iter(
+                items(&answer["moment"]["gaps"]).iter().map(|it| format!("{} {}", text(&it["from"]), it["reason"])),
+            )
+        };
+        assert_eq!((gaps("-f cut").len(), gaps("-f cut")), (1, gaps("--store store")));
+    }
+}
+
+#[test]
+fn a_namespace_takes_no_volume_or_event_of_another_along() {
+    let (workspace, json) = (Workspace::new(), |text: &str| text.parse::<Value>().unwrap());
+    let volume = |owner: &str| {
+        let claimed = serde_json::json!({"metadata": {"namespace": null}, "spec": {"claimRef": {"namespace": owner}}});
+        with(object("v1", "PersistentVolume", &format!("of-{owner}")), claimed)
+    };
+    let event = with(
+        notice(&node("a1", "a"), "Seen", "by payroll", 1),
+        json(r#"{"metadata": {"namespace": "payroll"}, "involvedObject": {"kind": "Node"}}"#),
+    );
+    let objects = [pod("a"), volume("shop"), volume("payroll"), event];
+    workspace.import("all", lines(&objects.map(|it| seen(1, "ADDED", &it))));
+    let cut = workspace.ok("export -n shop");
+    assert!(cut.contains("of-shop") && !cut.contains("payroll"), "{cut}");
+    assert!(
+        workspace.run("export cut -n shoop").err.contains("nothing in namespace shoop")
+            && !workspace.path("cut").exists()
+    );
 }
 
 #[test]

@@ -24,6 +24,7 @@ fn a_pod_that_starts_across_midnight_has_one_row_and_quiet_days_have_no_folder()
         seen(midnight - 5, "ADDED", &version(late.clone(), 1)),
         seen(midnight + 7, "MODIFIED", &version(running(&late, midnight + 7), 2)),
         seen(midnight + 40 * 86_400, "ADDED", &roomy_node("a2")),
+        seen(midnight + 40 * 86_400, "ADDED", &creating("missed", "a1", midnight + 86_400)),
     ];
     workspace.import("history", lines(&history));
     let first = workspace.ok("export --format parquet tables");
@@ -34,11 +35,13 @@ fn a_pod_that_starts_across_midnight_has_one_row_and_quiet_days_have_no_folder()
     let [row] = &rows(&workspace, "startups/cluster=default/day=2027-02-28")[..] else { panic!() };
     assert!(row.contains(r#"name: "late""#) && row.contains("ready_seconds: 12"), "{row}");
     assert_eq!(rows(&workspace, "startups/cluster=default/day=2027-03-01"), [""; 0]);
+    assert_eq!(rows(&workspace, "startups/cluster=default/day=2027-04-10").len(), 1);
+    assert!(workspace.run("export --format parquet tables -f history").err.contains("is from another store"));
 
     workspace.write("tables/events/cluster=default/day=2027-03-01/part-1.parquet", "of an earlier, larger export");
     let again = workspace.ok("export --format parquet tables --from 2027-03-01T12:00:00Z --to 2027-03-01T13:00:00Z");
     assert_eq!(again.trim_end(), first.lines().nth(1).unwrap());
-    assert_eq!(workspace.path("tables/events/cluster=default/day=2027-03-01").read_dir().unwrap().count(), 1);
+    assert!(!workspace.path("tables/events/cluster=default/day=2027-03-01/part-1.parquet").exists());
     let events = ["02-28", "03-01", "04-10"]
         .map(|day| rows(&workspace, &format!("events/cluster=default/day=2027-{day}")).len());
     assert_eq!(events.iter().sum::<usize>(), workspace.ok("replay -o json").lines().count());
@@ -56,7 +59,7 @@ fn a_day_that_has_partly_expired_does_not_replace_its_fuller_export() {
     eventually("the day expires", || workspace.json("status")["expiredUntil"].is_string());
     workspace
         .import("later", lines(&[seen(second("2027-01-02T23:00:00Z".parse().unwrap()), "ADDED", &roomy_node("z"))]));
-    assert!(workspace.run("export --format parquet tables").err.contains("left as it is"));
+    assert!(workspace.run("export --format parquet tables").out.contains("left as it is"));
     assert_eq!(rows(&workspace, "events/cluster=default/day=2027-01-02"), before);
 }
 

@@ -2,9 +2,10 @@
 //! cause is an episode.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::analysis::cause::{Cause, Trouble, WAIT, departure, diagnose, diagnose_node};
 use crate::event::key::Key;
@@ -12,7 +13,7 @@ use crate::event::kinds;
 use crate::time::{MINUTE, SECOND, Time};
 use crate::view::conditions::{is_silent, is_terminal};
 use crate::view::owner::{Owners, Workload};
-use crate::view::{Cluster, Life, MEMORY, Step};
+use crate::view::{Cluster, Life, MEMORY, Step, Tracked};
 
 /// An autoscaler takes about this long to bring a node.
 const NEW_NODE_WAIT: i64 = 10 * MINUTE;
@@ -58,9 +59,11 @@ impl Episode {
 
 #[derive(Default)]
 pub struct Episodes {
+    /// All but the pods, which need no order and are by far the most.
     pub cluster: Cluster,
+    pods: HashMap<Bytes, Arc<Tracked>>,
     owners: Owners,
-    pods_by_node: HashMap<String, BTreeSet<Bytes>>,
+    pods_by_node: HashMap<String, HashSet<Bytes>>,
     open: HashMap<Bytes, Episode>,
     /// Those that lasted, and lost sandboxes however brief, since those matter when they recur.
     pub ended: Vec<Episode>,
@@ -77,7 +80,10 @@ impl Episodes {
 
     pub fn step(&mut self, step: &Step) {
         let (key, now) = (step.key(), step.time());
-        let before = self.cluster.subjects.insert(step.key.clone(), step.after.clone());
+        let before = match key.kind {
+            kinds::POD => self.pods.insert(step.key.clone(), step.after.clone()),
+            _ => self.cluster.subjects.insert(step.key.clone(), step.after.clone()),
+        };
         let before = before.as_ref().and_then(|it| it.state.living());
         match key.kind {
             kinds::POD => {
@@ -96,12 +102,8 @@ impl Episodes {
                 }
                 let health = |node: Option<&Life>| node.map(|node| (is_silent(node), node.holds("Ready")));
                 if health(before) != health(step.life()) {
-                    self.pods_by_node
-                        .get(key.name)
-                        .cloned()
-                        .unwrap_or_default()
-                        .iter()
-                        .for_each(|pod| self.examine_pod(pod, now));
+                    let pods = BTreeSet::from_iter(self.pods_by_node.get(key.name).into_iter().flatten().cloned());
+                    pods.iter().for_each(|pod| self.examine_pod(pod, now));
                 }
             }
             _ => {
@@ -110,12 +112,12 @@ impl Episodes {
             }
         }
         if step.after.state.is_spent(now + MEMORY + 1) && step.after.state.hearsay().is_none() {
-            self.cluster.subjects.remove(&step.key);
+            self.pods.remove(&step.key).or_else(|| self.cluster.subjects.remove(&step.key));
         }
     }
 
     fn examine_pod(&mut self, key: &Bytes, now: i64) {
-        let Some(tracked) = self.cluster.subjects.get(key).cloned() else { return };
+        let Some(tracked) = self.pods.get(key).cloned() else { return };
         let hearsay = tracked.state.hearsay();
         let life = tracked.state.living().or(hearsay.as_ref());
         let trouble = life.and_then(|life| diagnose(Key::decode(key).namespace, life, &self.cluster));

@@ -47,16 +47,20 @@ async fn write(session: &mut Session, mut out: impl Write) -> Result<u64> {
             "export writes JSON lines of a namespace or of everything; it takes no -l and no other -o",
         ));
     }
-    let request = ExportRequest { namespace: options.scope("").namespace, from, to };
+    let namespace = options.scope("").namespace;
+    let (request, mut is_found) = (ExportRequest { namespace: namespace.clone(), from, to }, namespace.is_empty());
     let mut pages = session.client.export(request).await?.into_inner();
     let (mut standing, mut start, mut records) = (Standing::default(), None, 0);
     while let Some(page) = pages.message().await? {
         standing.add(page.moment);
         for record in page.records {
             (start, records) = (start.or(record.time), records + u64::from(record.subject.is_some()));
+            is_found |= record.subject.as_ref().is_some_and(|it| it.namespace == namespace);
             write_line(record, start, output::escape_in_strings, &mut out)?;
         }
     }
     out.flush()?;
-    Ok(records)
+    is_found
+        .then_some(records)
+        .ok_or_else(|| Error::not_found(format!("that span has nothing in namespace {namespace}")))
 }

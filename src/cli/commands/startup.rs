@@ -33,8 +33,14 @@ pub async fn run(
 ) -> Result<()> {
     let ((from, to), options) = (session.span().await?, &session.options);
     let (group_by, objective_seconds) = (by.clone().unwrap_or_default(), objective.map_or(0.0, |it| it.as_secs_f64()));
-    let request =
-        GetStartupRequest { scope: Some(options.scope(kind_and_name(words).1)), from, to, group_by, objective_seconds };
+    let request = GetStartupRequest {
+        first_seen_until: None,
+        scope: Some(options.scope(kind_and_name(words).1)),
+        from,
+        to,
+        group_by,
+        objective_seconds,
+    };
     let (mut reply, standing) = joined(session.client.get_startup(request).await, |it| &mut it.moment).await?;
     if let Some(syntax) = Syntax::of(options)? {
         return syntax.print(&reply);

@@ -8,15 +8,15 @@ use std::sync::Arc;
 use crate::analysis::skew_history::POINTS_MAX;
 use crate::api::{GetSkewRequest, GetStartupRequest, Point, ReplayRequest, SkewGroup, SkewPoint, StatusRequest};
 use crate::cli::connect::{Client, Session, about_cluster};
-use crate::cli::output::{Standing, count, note};
+use crate::cli::output::{Standing, complain, count, note};
 use crate::cli::parquet::Partition;
 use crate::cli::table::say;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::time::{HOUR, Time};
 use crate::twin::{Shelf, outside_record};
 
 const DAY: i64 = 24 * HOUR;
-/// How long a pod that is created at the end of a day is followed into the next.
+/// How long a pod that appears at the end of a day is followed into the next.
 const START_UP_MAX: i64 = HOUR;
 
 pub async fn run(session: &mut Session, destination: &Path) -> Result<()> {
@@ -34,13 +34,9 @@ pub async fn run(session: &mut Session, destination: &Path) -> Result<()> {
         (Some(range), _, Some(to)) if to < range.0 => return Err(outside_record(to, range)),
         _ => {}
     }
+    let mut failure = None;
     for cluster in status.clusters.iter().filter(|it| it.picked) {
-        let status = session.client.status(about_cluster(&cluster.name, StatusRequest {})).await?.into_inner();
-        let (Some(start), Some(end)) = (status.from, status.to) else {
-            note(&format!("The record of {} is empty.", cluster.name));
-            continue;
-        };
-        let range = (start.as_nanos(), end.as_nanos());
+        let range = cluster.from.zip(cluster.to).map(|(from, to)| (from.as_nanos(), to.as_nanos())).unwrap_or_default();
         let mut export = Export {
             client: &mut session.client,
             cluster: &cluster.name,
@@ -48,28 +44,12 @@ pub async fn run(session: &mut Session, destination: &Path) -> Result<()> {
             range,
             standing: Standing::default(),
         };
-        let (mut day, last_day) = (day_of(from.unwrap_or(start).max(start)), day_of(to.unwrap_or(end).min(end)));
-        while let Some(busy) = export.next_busy_day(day, last_day).await? {
-            let is_expiring = status.expired_until.is_some_and(|until| until.as_nanos() > busy);
-            if is_expiring && !shelf.list(&export.folder("events", busy))?.is_empty() {
-                note(&format!("{} {}: left as it is, because part of that day has expired", cluster.name, date(busy)));
-            } else {
-                let rows = [
-                    (export.events(busy).await?, "event"),
-                    (export.startups(busy).await?, "start-up"),
-                    (export.skew(busy).await?, "skew point"),
-                ];
-                say(&format!(
-                    "{} {}: {}",
-                    cluster.name,
-                    date(busy),
-                    rows.map(|(rows, noun)| count(rows, noun)).join(", ")
-                ))?;
-            }
-            day = busy + DAY;
+        // One cluster's trouble does not keep the others out.
+        if let Err(error) = export.days(from, to).await {
+            failure.replace(error.about(&cluster.name)).iter().for_each(complain);
         }
     }
-    Ok(())
+    failure.map_or(Ok(()), Err)
 }
 
 /// Its start, in UTC.
@@ -94,6 +74,41 @@ struct Export<'a> {
 }
 
 impl Export<'_> {
+    async fn days(&mut self, from: Option<Time>, to: Option<Time>) -> Result<()> {
+        let status = self.client.status(about_cluster(self.cluster, StatusRequest {})).await?.into_inner();
+        let (Some(start), Some(end)) = (status.from, status.to) else {
+            return say(&format!("{}: the record is empty", self.cluster));
+        };
+        // Engines pass over a name that starts like this.
+        let mark = format!("_store-{}", status.store_id);
+        let (mut next, last) = (day_of(from.unwrap_or(start).max(start)), day_of(to.unwrap_or(end).min(end)));
+        while let Some(day) = self.next_busy_day(next, last).await? {
+            let folder = self.folder("events", day);
+            let done = match self.shelf.list(&folder)?.into_iter().find(|name| name.starts_with("_store-")) {
+                Some(other) if other != mark => {
+                    return Err(Error::new(ErrorKind::Precondition, format!("{folder} is from another store")).advise(
+                        "name each cluster, as in --cluster NAME=LOCATION, or remove that folder to replace the day",
+                    ));
+                }
+                Some(_) if status.expired_until.is_some_and(|until| until.as_nanos() > day) => {
+                    "left as it is, because part of that day has expired".into()
+                }
+                _ => {
+                    let rows = [
+                        (self.events(day).await?, "event"),
+                        (self.startups(day).await?, "start-up"),
+                        (self.skew(day).await?, "skew point"),
+                    ];
+                    self.shelf.put(&folder, &mark, b"")?;
+                    rows.map(|(rows, noun)| count(rows, noun)).join(", ")
+                }
+            };
+            say(&format!("{} {}: {done}", self.cluster, date(day)))?;
+            next = day + DAY;
+        }
+        Ok(())
+    }
+
     fn folder(&self, table: &str, day: i64) -> String {
         format!("{table}/cluster={}/day={}", self.cluster, date(day))
     }
@@ -124,21 +139,28 @@ impl Export<'_> {
         table.finish()
     }
 
-    /// The first day also has the pods that are older than the record.
+    /// Each pod is in the day when it was first seen.
     async fn startups(&mut self, day: i64) -> Result<u64> {
         let mut table = Partition::new(self.shelf, self.folder("startups", day), columns::STARTUPS);
         let (from, to) = (point(day).filter(|_| day > self.range.0), point(day + DAY + START_UP_MAX));
-        let request = GetStartupRequest { from, to, group_by: "workload".into(), ..GetStartupRequest::default() };
+        let request = GetStartupRequest {
+            from,
+            to,
+            first_seen_until: Some(Time::from_nanos(day + DAY - 1)),
+            group_by: "workload".into(),
+            ..GetStartupRequest::default()
+        };
         let mut pages = self.client.get_startup(about_cluster(self.cluster, request)).await?.into_inner();
         while let Some(page) = pages.message().await? {
-            table.extend(page.pods.into_iter().filter(|pod| pod.created < Some(Time::from_nanos(day + DAY))))?;
+            table.extend(page.pods)?;
         }
         table.finish()
     }
 
     async fn skew(&mut self, day: i64) -> Result<u64> {
         let mut table = Partition::new(self.shelf, self.folder("skew", day), columns::SKEW);
-        let mut spans = vec![(day.max(self.range.0), (day + DAY - 1).min(self.range.1))];
+        let start = day.max(self.range.0);
+        let mut spans = vec![(start, (day + DAY - 1).min(self.range.1))];
         while let Some((from, to)) = spans.pop() {
             let groups = self.skew_history((from, to)).await?;
             // An answer has only the last points of a long series.
@@ -147,7 +169,10 @@ impl Export<'_> {
                 continue;
             }
             for (group, series) in groups {
-                table.extend(series.into_iter().map(|point| (group.clone(), point)))?;
+                let is_repeat = |it: &SkewPoint| {
+                    from > start && it.trigger == "first seen" && it.time == Some(Time::from_nanos(from))
+                };
+                table.extend(series.into_iter().filter(|it| !is_repeat(it)).map(|point| (group.clone(), point)))?;
             }
         }
         table.finish()
