@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::describe::describe;
 use crate::api::{SkewGroup, SkewHistory, SkewPoint, SkewStretch};
@@ -49,8 +49,8 @@ struct Member {
 struct Tally {
     group: Group,
     topology: Arc<Topology>,
-    /// The names of the pods that it counts, wherever they are.
-    counted: HashSet<String>,
+    /// The pods that it counts, by name: each one's node, if that is known, and whether it is ready.
+    counted: HashMap<String, (Option<usize>, bool)>,
     counts: Vec<u32>,
     /// Its pods, by the name of their direct owner.
     members: BTreeMap<String, u32>,
@@ -140,7 +140,11 @@ impl SkewTracker {
             |a: &Pod, b: &Pod| (&a.node, &a.metadata, &a.declared) == (&b.node, &b.metadata, &b.declared);
         match (pods.get_mut(key.name), &after) {
             (Some(known), Some(after)) if is_placed_alike(&known.pod, after) => {
-                return known.pod.is_ready = after.is_ready;
+                if std::mem::replace(&mut known.pod.is_ready, after.is_ready) != after.is_ready {
+                    let counted = groups.values_mut().filter_map(|tally| tally.counted.get_mut(key.name));
+                    counted.for_each(|(_, is_ready)| *is_ready = after.is_ready);
+                }
+                return;
             }
             (None, None) => return,
             _ => {}
@@ -199,10 +203,10 @@ impl SkewTracker {
 
     /// Judges what has happened at the present instant.
     pub fn settle(&mut self) {
-        let nodes = self.survey();
+        self.survey();
         for name in std::mem::take(&mut self.touched) {
-            let Some(Namespace { pods, groups }) = self.namespaces.get_mut(&name) else { continue };
-            groups.values_mut().for_each(|tally| tally.settle(&nodes, pods));
+            let Some(Namespace { groups, .. }) = self.namespaces.get_mut(&name) else { continue };
+            groups.values_mut().for_each(Tally::settle);
             self.ended.extend(
                 groups
                     .extract_if(.., |_, tally| tally.members.is_empty())
@@ -215,17 +219,12 @@ impl SkewTracker {
     pub fn groups(&self, is_wanted: impl Fn(&SkewHistory) -> bool) -> Vec<SkewGroup> {
         let mut all: Vec<_> =
             self.ended.iter().filter(|group| group.history.as_ref().is_some_and(&is_wanted)).cloned().collect();
-        for (Namespace { pods, groups }, nodes) in self.namespaces.values().zip(self.surveyed.iter().cycle()) {
+        for Namespace { pods, groups } in self.namespaces.values() {
             for (id, tally) in groups.iter().filter(|(_, tally)| is_wanted(&tally.history)) {
                 let members = pods.values().filter(|member| member.groups.contains(id));
                 let (count, pending) =
                     (members.clone().count() as u32, members.filter(|it| it.pod.node.is_empty()).count() as u32);
-                all.push(SkewGroup {
-                    pods: count,
-                    pending,
-                    history: Some(tally.history.clone()),
-                    ..tally.detail(nodes, pods)
-                });
+                all.push(SkewGroup { pods: count, pending, history: Some(tally.history.clone()), ..tally.detail() });
             }
         }
         all.sort_by(|a, b| {
@@ -253,7 +252,7 @@ impl Tally {
         let (counts, members, history, trigger) = Default::default();
         let counted = pods.values().filter(|it| group.counts(it.pod.labels(), &it.workload));
         let mut tally = Self {
-            counted: counted.map(|member| member.pod.name.clone()).collect(),
+            counted: counted.map(|it| (it.pod.name.clone(), (None, it.pod.is_ready))).collect(),
             topology: nodes.topology(&group.outlook),
             last: group.heading.clone(),
             group,
@@ -275,23 +274,24 @@ impl Tally {
 
     fn recount(&mut self, nodes: &Nodes, pods: &HashMap<String, Member>) {
         self.topology = nodes.topology(&self.group.outlook);
-        let mut counts = vec![0; self.topology.domains.len()];
-        self.counted
-            .iter()
-            .filter_map(|name| self.domain(pods.get(name)?, nodes))
-            .for_each(|domain| counts[domain] += 1);
-        self.counts = counts;
+        self.counts = vec![0; self.topology.domains.len()];
+        for (name, (node, _)) in &mut self.counted {
+            *node = pods.get(name).and_then(|member| nodes.number(&member.pod.node));
+            node.and_then(|node| self.topology.places[node].ok())
+                .into_iter()
+                .for_each(|domain| self.counts[domain] += 1);
+        }
     }
 
     /// Returns whether the pod has anything to do with the group.
     fn add(&mut self, id: &GroupId, member: &Member, nodes: &Nodes, by: i32) -> bool {
         let is_member = member.groups.contains(id);
         let is_counted = self.group.counts(member.pod.labels(), &member.workload);
-        match (is_counted, by > 0) {
-            (true, true) => self.counted.insert(member.pod.name.clone()),
-            (true, false) => self.counted.remove(&member.pod.name),
-            (false, _) => false,
-        };
+        if is_counted && by > 0 {
+            self.counted.insert(member.pod.name.clone(), (nodes.number(&member.pod.node), member.pod.is_ready));
+        } else if is_counted {
+            self.counted.remove(&member.pod.name);
+        }
         let domain = is_counted.then(|| self.domain(member, nodes)).flatten();
         domain.into_iter().for_each(|domain| self.counts[domain] = self.counts[domain].saturating_add_signed(by));
         if is_member {
@@ -316,15 +316,11 @@ impl Tally {
         }
     }
 
-    fn detail(&self, nodes: &Nodes, pods: &HashMap<String, Member>) -> SkewGroup {
-        let counted = self.counted.iter().filter_map(|name| pods.get(name));
-        self.group.tally(
-            &self.topology,
-            counted.filter_map(|member| Some((nodes.number(&member.pod.node)?, member.pod.is_ready))),
-        )
+    fn detail(&self) -> SkewGroup {
+        self.group.tally(&self.topology, self.counted.values().filter_map(|&(node, is_ready)| Some((node?, is_ready))))
     }
 
-    fn settle(&mut self, nodes: &Nodes, pods: &HashMap<String, Member>) {
+    fn settle(&mut self) {
         let Some(trigger) = self.trigger.take() else { return };
         let most = self.counts.iter().copied().max().unwrap_or_default();
         let skew =
@@ -342,7 +338,7 @@ impl Tally {
             && self.counts.len() <= DOMAINS_SHOWN_MAX
             && (is_peak || self.history.series.is_empty())
         {
-            self.last = self.detail(nodes, pods);
+            self.last = self.detail();
         }
         if let Some(stretch) = self.history.stretches.last_mut().filter(|last| last.end.is_none()) {
             if is_peak {

@@ -138,7 +138,7 @@ impl<'a> Json<'a> {
         self.0.iter().filter_map(|node| if let Node::String(text) = node { Some(*text) } else { None })
     }
 
-    pub fn hash(self, hasher: &mut impl Hasher) {
+    pub fn hash_into(self, hasher: &mut impl Hasher) {
         hasher.write_usize(self.0.len());
         for node in self.0 {
             match *node {

@@ -307,7 +307,7 @@ fn real_s3_gets_every_record_across_an_outage_and_answers_alone() {
     drop((writer, cluster));
     let via_reader = format!("--server {}", reader.address);
     eventually("the reader catches up", || {
-        laptop.json(&format!("status {via_reader}"))["records"] == watch.len().to_string()
+        laptop.json(&format!("status {via_reader}"))["records"] == watch.len().to_string().as_str()
     });
     for question in QUESTIONS {
         let wanted = crate::support::masked(&whole.ok(question));

@@ -175,6 +175,7 @@ fn what_cannot_be_read_is_named_with_its_place() {
     for (name, bytes, status, says) in [
         ("table", b"NAME   READY\nweb    1/1\n".to_vec(), 1, "kubectl get pods,nodes"),
         ("describe", b"Name:         web\nNamespace:    shop\n".into(), 1, "`kubectl describe`"),
+        ("old-mac", b"apiVersion: v1\rkind: Pod\r".into(), 1, "carriage return alone"),
         ("bad.yaml", format!("{good}---\nmetadata:\n  name: [hunter2\n").into(), 3, "not valid YAML"),
         ("aliases.yaml", format!("apiVersion: v1\na0: &a0 x\n{laughs}").into(), 3, "aliases.yaml:"),
         (

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 
 /// An audit entry holds an object twice, and kubectl's indentation can triple one.
 const DOCUMENT_BYTES_MAX: usize = 32 << 20;
-const CHUNK_BYTES: usize = 2 << 20;
+const CHUNK_BYTES: usize = 1 << 20;
 const HEAD_BYTES: u64 = 64 << 10;
 /// `kubectl cluster-info dump` puts each container's log between these.
 const POD_LOG_STARTS: &[u8] = b"==== START logs for container";
@@ -82,6 +82,9 @@ fn syntax_of(head: &[u8]) -> Result<Syntax> {
     match start {
         [] => Err(Error::invalid("it is empty")),
         [b'{' | b'[', ..] => Ok(Syntax::Json),
+        _ if !start.contains(&0) && start.trim_ascii_end().contains(&b'\r') && !start.contains(&b'\n') => {
+            Err(Error::invalid("its lines end in a carriage return alone").advise(r"pass it through `tr '\r' '\n'`"))
+        }
         _ if ["NAME ", "NAMESPACE ", "LAST SEEN "].iter().any(|it| start.starts_with(it.as_bytes())) => {
             Err(printed("a table that kubectl printed"))
         }

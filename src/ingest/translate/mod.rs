@@ -230,7 +230,7 @@ impl Events<'_> {
     fn of_revision(&mut self, object: Json, kind: &str, watch_type: WatchType) {
         let (metadata, spec, status) = (object.get("metadata"), object.get("spec"), object.get("status"));
         let hash = |hasher: &mut FoldHasher| {
-            ["labels", "ownerReferences", "finalizers"].iter().for_each(|it| metadata.get(it).hash(hasher))
+            ["labels", "ownerReferences", "finalizers"].iter().for_each(|it| metadata.get(it).hash_into(hasher))
         };
         self.declare(&METADATA.with_borrow_mut(|memo| memo.get(hash, || What::Metadata(metadata_of(metadata).into()))));
         match kind {

@@ -59,12 +59,12 @@ fn hash_declared(spec: Json, hasher: &mut FoldHasher) {
                 for container in value.items() {
                     for (key, value) in container.fields().filter(|(key, _)| !matches!(*key, "env" | "volumeMounts")) {
                         hasher.write(key.as_bytes());
-                        value.hash(hasher);
+                        value.hash_into(hasher);
                     }
                     hasher.write_u8(0);
                 }
             }
-            _ => value.hash(hasher),
+            _ => value.hash_into(hasher),
         }
         hasher.write(key.as_bytes());
     }

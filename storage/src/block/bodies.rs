@@ -80,7 +80,10 @@ impl<'a> BodyEncoder<'a> {
     }
 }
 
-fn field(bytes: &[u8]) -> Option<(u8, Value<&[u8]>, &[u8])> {
+/// A tag, its value, and the bytes after them.
+type Field<'a> = (u8, Value<&'a [u8]>, &'a [u8]);
+
+fn field(bytes: &[u8]) -> Option<Field<'_>> {
     let [tag @ 8..0x80, rest @ ..] = bytes else { return None };
     let (number, len) = get(rest)?;
     match tag & 7 {
