@@ -61,9 +61,9 @@ pub fn pieces_of_window(snapshot: &Snapshot, range: &KeyRange, window: Window) -
     Ok(snapshot.split(range, window, None, BLOCKS_PER_PIECE)?)
 }
 
-/// The pieces to read at a time: first one, for a reader that wants only the start, and then a few for each core.
+/// The pieces to read at a time: first one for each core, for a reader that wants only the start, and then a few.
 pub fn waves(pieces: Vec<KeyRange>) -> impl Iterator<Item = Vec<KeyRange>> {
-    let (mut pieces, mut size) = (pieces.into_iter(), 1);
+    let (mut pieces, mut size) = (pieces.into_iter(), rayon::current_num_threads());
     std::iter::from_fn(move || {
         let (mut wave, mut room) = (Vec::new(), size * KEYS_PER_PIECE);
         while room > 0

@@ -183,22 +183,31 @@ impl Snapshot {
         let segments = self.segments.iter().filter(|segment| segment.may_touch(window));
         let tables = segments.map(|segment| (&**segment, window));
         let tables: Vec<_> = tables.chain(checkpoint.and_then(|it| Some((it.table().ok()?, Window::ALL)))).collect();
-        let mut keys: Vec<Bytes> = Vec::new();
+        // Each with whether it is a checkpoint's.
+        let mut keys: Vec<(Bytes, bool)> = Vec::new();
         for (table, window) in &tables {
             if let Some(opened) = table.index()? {
-                keys.extend(opened.index.select(range, *window).map(|(_, block)| block.first_key.clone()));
+                let is_checkpoint = checkpoint.is_some_and(|it| it.path == table.path);
+                keys.extend(opened.index.select(range, *window).map(|(_, it)| (it.first_key.clone(), is_checkpoint)));
             }
         }
         for (memtable, _) in &self.unsealed {
-            keys.extend(memtable.sample_keys(range, UNSEALED_KEYS_PER_BLOCK));
+            keys.extend(memtable.sample_keys(range, UNSEALED_KEYS_PER_BLOCK).into_iter().map(|key| (key, false)));
         }
-        keys.retain(|key| *key > range.start);
+        keys.retain(|(key, _)| *key > range.start);
         keys.sort_unstable();
-        keys.dedup();
+        keys.dedup_by(|a, b| a.0 == b.0);
         // Each cut makes every table unpack one block twice.
         let (step, first_step) = (blocks.max(4 * tables.len()), tables.len().max(1));
         let steps = std::iter::successors(Some(first_step), |last| Some(step.min(2 * last)));
-        let mut keys = keys.into_iter();
-        Ok(range.cut_at(steps.map_while(|step| keys.nth(step - 1)).collect()))
+        let mut rest = &keys[..];
+        let cut = |step: usize| {
+            // A segment's block costs the more, so a cut waits a little for one to begin.
+            let at = step - 1 + rest.get(step - 1..)?.iter().take(step).position(|it| !it.1).unwrap_or_default();
+            let ((key, _), later) = rest[at..].split_first()?;
+            rest = later;
+            Some(key.clone())
+        };
+        Ok(range.cut_at(steps.map_while(cut).collect()))
     }
 }
