@@ -7,7 +7,6 @@ The stream's last records are held back, and appended while the last rows are me
 import importlib
 import itertools
 import json
-import os
 import random
 import re
 import shutil
@@ -20,6 +19,7 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,14 @@ random.seed(1)
 
 def ask(words: str) -> Any:
     return json.loads(subprocess.check_output([binary, *words.split(), "--store", store, "-o", "json"], stderr=subprocess.DEVNULL))
+
+
+def run(words: str) -> None:
+    subprocess.run([binary, *words.split(), "--store", store], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+
+
+def fetch(url: str) -> None:
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read()
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -122,7 +130,6 @@ QUESTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "page, lanes": ("", "GetLanes", span),
     "page, map": ("", "GetMap", {"scope": {**every, "name": workload}, **then}),
 }
-wanted = re.compile(os.environ.get("ONLY", ""))
 
 # With no checkpoint, a question about the end folds every record. An archive is not repaired afterwards.
 bare = Path(scratch.name, "bare")
@@ -139,14 +146,12 @@ try:
     print(f"a server starts in {time.perf_counter() - began:.2f} s: {megabytes()}")
     channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)])
     print(f"{'':28}{'command':>11}{'call':>11}")
-    for row, (command, call, fields) in ((row, it) for row, it in QUESTIONS.items() if wanted.search(row)):
-        words = [binary, *command.split(), "--store", store]
-        cold = command and typical(lambda: subprocess.run(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True))
+    for row, (command, call, fields) in QUESTIONS.items():
+        cold = command and typical(partial(run, command))
         warm = call and typical(caller(call, **fields))
         print(f"{row:28}" + "".join(f"{it * 1000:8.1f} ms" if it else " " * 11 for it in (cold, warm)), flush=True)
-    browser = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     for row, path in {"one pod": f"namespaces/{namespace}/pods/{pods[0]}", "500 pods": "pods?limit=500"}.items():
-        took = typical(lambda: browser.open(f"http://{address}/at/{at}/api/v1/{path}").read())
+        took = typical(partial(fetch, f"http://{address}/at/{at}/api/v1/{path}"))
         print(f"{'Kubernetes API, ' + row:39}{took * 1000:8.1f} ms")
     print(f"after these: {megabytes()}")
 
