@@ -12,6 +12,9 @@ use crate::support::{data, eventually, items, manual_blocks, text};
 
 /// Runs a shell command, in which `lab` controls the cluster.
 pub fn sh(command: &str) -> String {
+    // Anywhere else, kubectl would change whichever cluster is current.
+    let of_lab = std::env::var("LAB").map(|lab| format!("{lab}/kubeconfig"));
+    assert!(of_lab.is_ok() && of_lab == std::env::var("KUBECONFIG"), "this test runs only under tests/lab/test");
     let script = format!("lab() {{ '{}' \"$@\"; }}; set -eo pipefail; {command}", data("../lab/cluster").display());
     let run = Run::of(Command::new("bash").args(["-c", &script]).current_dir(env!("CARGO_MANIFEST_DIR")));
     assert_eq!(run.status, 0, "{command}: {}{}", run.out, run.err);
