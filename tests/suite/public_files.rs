@@ -57,7 +57,11 @@ fn each_public_file_gives_its_known_answer() {
         items(&pods["items"][0]["status"]["containerStatuses"]).iter().map(|it| (text(&it["name"]), &it["ready"]));
     assert_eq!(json!(states.collect::<Vec<_>>()), json!([["late-startup", false], ["nginx", true]]));
 
-    assert!(importing("audit2rbac/demo.log").1.contains("(they need level RequestResponse): 37"));
+    assert!(
+        importing("audit2rbac/demo.log")
+            .1
+            .contains("at level Metadata (replay needs writes at level RequestResponse): 37")
+    );
 
     let (renamed, _) = importing("cloud-ready-checks");
     assert_ne!(renamed.json("why foo --at 19:59:10")["uid"], renamed.json("why foo")["uid"]);

@@ -19,9 +19,10 @@ pub(super) fn read(entry: Json, verbatim: Verbatim, harvest: &mut Harvest) -> Re
     let (kind, level) = (response.get("kind").str(), entry.get("level").str());
     let skipped = match () {
         _ if entry.get("stage").str() != "ResponseComplete" => "audit entries for unfinished requests",
-        _ if !matches!(verb, "create" | "update" | "patch" | "delete" | "deletecollection") => {
-            "audit entries for reads"
-        }
+        _ if !matches!(verb, "create" | "update" | "patch" | "delete" | "deletecollection") => match level {
+            "Metadata" => "audit entries for reads at level Metadata (replay needs writes at level RequestResponse)",
+            _ => "audit entries for reads",
+        },
         _ if !(200..300).contains(&entry.at(&["responseStatus", "code"]).count()) => {
             "audit entries for failed requests"
         }
