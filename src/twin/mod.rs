@@ -1,5 +1,6 @@
 //! The one writer, and the views now and at any time.
 
+mod background;
 mod checkpoints;
 mod commit_queue;
 mod cursor;

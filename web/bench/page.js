@@ -6,7 +6,7 @@ import { launch, serve, visit } from "../test/browser.js";
 const [browser, server] = [await launch(), await serve(["serve", "--store", resolve(process.argv[2])])];
 const report = (what, times) => {
   times.sort((a, b) => a - b);
-  console.log(`${what}: ${times[times.length >> 1].toFixed(0)} ms; at worst ${times.at(-1).toFixed(0)} ms`);
+  console.log(`${what}: ${times[times.length >> 1].toFixed(0)} ms; at most ${times.at(-1).toFixed(0)} ms`);
 };
 
 /** From a key until the frame after the last answer that it called for. */

@@ -47,7 +47,7 @@ export function startOfLast(records: number) {
     left -= count;
     return left < 0;
   });
-  return part < 0 ? start : start + ((end - start) * (part - left / (parts[part] ?? 1))) / parts.length;
+  return part < 0 ? start : start + Math.floor(((end - start) * (part - left / (parts[part] ?? 1))) / parts.length);
 }
 
 const openingLength = computed(() =>
@@ -73,7 +73,7 @@ export const cursor = computed(() => (isLive.value ? range.value[1] : parsed(vie
 export function point(time: number) {
   const [start, end] = range.peek();
   const exact = time >= end ? known.peek()?.to : time <= start ? known.peek()?.from : undefined;
-  return { point: { case: "time" as const, value: exact ?? timestampFromMs(time) } };
+  return { point: { case: "time" as const, value: exact ?? timestampFromMs(Math.round(time)) } };
 }
 
 export const at = computed(() => point(cursor.value));

@@ -18,7 +18,7 @@ export const lookFurther = () => (reach.value = Math.max(reach.value * 4, UNASKE
 export const recorded = follow(() => {
   if (!hasRecord.value) return undefined;
   const start = startOfLast(reach.value);
-  const since = start > range.peek()[0] ? Math.floor(start) : undefined;
+  const since = start > range.peek()[0] ? start : undefined;
   const request = since ? { from: point(since) } : {};
   const ask = async (call: { signal: AbortSignal }) => {
     return { since, incidents: await gather(twin.getIncidents(request, call), (it) => it.incidents) };

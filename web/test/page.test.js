@@ -175,3 +175,20 @@ test("a server of several clusters asks for one, and its menu leads to the other
     }
   }).finally(fleet.stop);
 });
+
+test("a busy record opens on its last part, and finds an incident before that", async () => {
+  const prepare = (cwd) => {
+    const time = (step) => new Date(Date.UTC(2027, 0, 2, 3) + step * 7).toISOString();
+    const beat = (_, step) => ({ time: time(step), type: "ADDED", object: { kind: "Lease", metadata: { name: "a" } } });
+    const lines = [pod(time(0), "early", "0/0 nodes are available"), ...Array.from({ length: 170_001 }, beat)];
+    execFileSync(BINARY, ["import", "-", "--store", "store"], {
+      cwd,
+      input: lines.map((it) => JSON.stringify(it)).join("\n"),
+    });
+  };
+  const busy = await serve(["serve"], prepare);
+  await visit(browser, busy.url, async (page) => {
+    await shows(podRows(page), "early");
+    await incident(page, /03:00:00/).waitFor();
+  }).finally(busy.stop);
+});
