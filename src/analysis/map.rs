@@ -68,7 +68,7 @@ fn zone(name: String, mut nodes: Vec<MapNode>) -> MapZone {
         let is_calm = |node: &MapNode| node.stage == READY && node.pods.iter().all(|pod| pod.stage == READY);
         nodes.sort_by_key(|node| (node.pod_count == 0, is_calm(node)));
         nodes.truncate(NODES_PER_ZONE);
-        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        nodes.sort_by(|a, b| (a.pod_count == 0, &a.name).cmp(&(b.pod_count == 0, &b.name)));
     }
     MapZone { name, nodes, node_count, pod_count, excluded }
 }

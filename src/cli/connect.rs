@@ -18,7 +18,7 @@ use super::output::{ZONE, note};
 use super::when::When;
 use crate::api::twin_service_client::TwinServiceClient;
 use crate::api::twin_service_server::TwinServiceServer;
-use crate::api::{Point, StatusRequest};
+use crate::api::{ClusterStatus, Point, StatusRequest};
 use crate::error::{Error, ErrorKind, Result, innermost};
 use crate::server::{CLUSTER_HEADER, Service, is_loopback, read_token};
 use crate::time::Time;
@@ -133,7 +133,7 @@ fn sources(options: &Options) -> Result<usize> {
 }
 
 /// The clusters that the options pick, as a server takes them.
-pub fn picked_clusters(options: &Options) -> String {
+fn picked_clusters(options: &Options) -> String {
     if options.all_clusters { "*".into() } else { clusters::split(&options.clusters).0.join(",") }
 }
 
@@ -225,16 +225,11 @@ pub async fn remote(url: &str, credentials: &Credentials, options: &Options) -> 
             Err(error) if error.kind == ErrorKind::Denied => {
                 Err(error.advise("give the token with --token-file, or in KUBETWIN_TOKEN"))
             }
-            Err(error) if error.kind == ErrorKind::NotFound => Err(error),
-            Err(error) if error.kind == ErrorKind::Precondition => Err(error),
+            Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Precondition) => Err(error),
             Err(error) => Err(unreachable(&error.message)),
             Ok(status) => {
-                for it in status
-                    .into_inner()
-                    .clusters
-                    .iter()
-                    .filter(|it| it.picked && it.to.is_some() && !it.problem.is_empty())
-                {
+                let is_stale = |it: &&ClusterStatus| it.picked && it.to.is_some() && !it.problem.is_empty();
+                for it in status.get_ref().clusters.iter().filter(is_stale) {
                     note(&format!("warning: the record of {} may be out of date: {}", it.name, it.problem));
                 }
                 Ok(client)

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tokio::sync::{Semaphore, watch};
 use tonic::{Request, Response, Status, Streaming};
 
+use super::background::in_background;
 use super::lasting::{append, replay, watch_incidents, watch_views};
 use super::streaming::{Calls, Outlet, Replies, Weighed, blocking};
 use crate::analysis::scheduler::ASSUMPTIONS;
@@ -191,9 +192,10 @@ impl TwinService for Service {
     }
 
     async fn get_incidents(&self, request: Request<GetIncidentsRequest>) -> Reply<Self::GetIncidentsStream> {
-        let (fleet, names) = (self.fleet.clone(), clusters(&request).to_owned());
+        let (fleet, names, is_served) = (self.fleet.clone(), clusters(&request).to_owned(), self.is_served);
         self.calls.stream(request, async move |request, mut outlet| {
             let answer = outlet.compute(move || fleet.incidents(&names, request)).await?;
+            let answer = if is_served { in_background(answer)? } else { answer };
             outlet
                 .send_answer(answer, |moment, incidents| GetIncidentsResponse { moment: Some(moment), incidents })
                 .await

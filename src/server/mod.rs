@@ -1,6 +1,7 @@
 //! The edges through which a twin is reached.
 
 mod access;
+mod background;
 mod door;
 mod grpc;
 mod kubernetes;

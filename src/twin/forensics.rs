@@ -6,7 +6,6 @@ use foldhash::HashMap;
 use imbl::ordmap::DiffItem;
 use kubetwin_storage::KeyRange;
 
-use super::background::in_background;
 use super::steps::Walk;
 use super::{Answer, Page, Reading};
 use crate::analysis::incidents::Incidents;
@@ -208,13 +207,12 @@ impl Reading {
             Ok(found)
         };
         // A node's incident is whole only with the pods of every namespace.
-        let answer = Walk::new(self, self.workload_keys(""), span).answer(
+        Ok(Walk::new(self, self.workload_keys(""), span).answer(
             &namespace,
             Incidents::default(),
             Incidents::step,
             finish,
-        );
-        Ok(if self.is_live() { in_background(answer) } else { answer })
+        ))
     }
 
     /// The answer has one item, at its end.

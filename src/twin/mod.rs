@@ -1,6 +1,5 @@
 //! The one writer, and the views now and at any time.
 
-mod background;
 mod checkpoints;
 mod commit_queue;
 mod cursor;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,29 +51,8 @@ pub async fn run(serving: &Serving, recording: Option<Recording>, options: &Opti
     .await?;
     let api_server =
         OptionFuture::from(recording.as_ref().map(|it| ApiServer::connect(&it.connection))).await.transpose()?;
-    let (names, mut others) = clusters::split(&options.clusters);
-    let name = match &names[..] {
-        [] => Fleet::UNNAMED.into(),
-        [name] => name.clone(),
-        _ => return Err(Error::invalid("a server has one store of its own").advise("give the others as NAME=LOCATION")),
-    };
-    let has_store = recording.is_some() || options.store.is_some() || others.is_empty() || !names.is_empty();
-    let mut store = (has_store && options.files.is_empty()).then(|| options.store_path()).transpose()?;
-    others.splice(
-        ..0,
-        store.take_if(|path| recording.is_none() && Twin::is_archive(path)).map(|path| (name.clone(), path)),
-    );
-    let twin = match &store {
-        Some(path) => Some(take_store(path, options.archive.as_deref(), retention.tune(Tuning::default()))?),
-        None if options.archive.is_some() => {
-            return Err(Error::invalid("this server writes no store to ship to --archive"));
-        }
-        None if options.files.is_empty() => None,
-        None => Some(import::into_memory(&options.files)?.0),
-    };
-    twin.iter().try_for_each(Twin::keep_views_live)?;
-    let twin = twin.map(Arc::new);
-    let fleet = Arc::new(Fleet::new(twin.clone().map(|twin| (name, twin)), others)?);
+    let (fleet, store) = open_clusters(options, recording.is_some(), retention)?;
+    let twin = fleet.own().cloned();
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let signalled = async move {
@@ -114,6 +93,29 @@ pub async fn run(serving: &Serving, recording: Option<Recording>, options: &Opti
     let (served, recorded) = tokio::join!(server.run(vec![door, owners_door], stopped), record);
     server_file.map(fs::remove_file);
     recorded.and(served).map(|()| Outcome::Sound)
+}
+
+/// Also returns the store that the server writes, if there is one. An archive named as the store is only read.
+fn open_clusters(options: &Options, is_recording: bool, retention: Retention) -> Result<(Arc<Fleet>, Option<PathBuf>)> {
+    let (names, mut others) = clusters::split(&options.clusters);
+    let name = match &names[..] {
+        [] => Fleet::UNNAMED.into(),
+        [name] => name.clone(),
+        _ => return Err(Error::invalid("a server has one store of its own").advise("give the others as NAME=LOCATION")),
+    };
+    let has_store = is_recording || options.store.is_some() || others.is_empty() || !names.is_empty();
+    let mut store = (has_store && options.files.is_empty()).then(|| options.store_path()).transpose()?;
+    others.splice(..0, store.take_if(|path| !is_recording && Twin::is_archive(path)).map(|path| (name.clone(), path)));
+    let twin = match &store {
+        Some(path) => Some(take_store(path, options.archive.as_deref(), retention.tune(Tuning::default()))?),
+        None if options.archive.is_some() => {
+            return Err(Error::invalid("this server writes no store to ship to --archive"));
+        }
+        None if options.files.is_empty() => None,
+        None => Some(import::into_memory(&options.files)?.0),
+    };
+    twin.iter().try_for_each(Twin::keep_views_live)?;
+    Ok((Fleet::new(twin.map(|twin| (name, twin.into())), others)?.into(), store))
 }
 
 struct StopOnDrop(watch::Sender<bool>);

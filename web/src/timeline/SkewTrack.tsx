@@ -9,6 +9,8 @@ import { workload } from "../lanes";
 import { across, clamp, clock, millis } from "../time";
 import { idOf } from "../view";
 
+/** In thousandths of the track. */
+const LABEL_WIDTH = 90;
 const TRACKS_MAX = 3;
 const workloadId = computed(() => idOf(workload.value));
 
@@ -45,7 +47,7 @@ function Chart({ group }: { group: SkewGroup }) {
           style={across(span.value, millis(began?.time), millis(end, to))}
           title={`From ${clock(millis(began?.time))}: ${began?.detail || began?.trigger}`}
         >
-          skew {peak}
+          {x(millis(end, to)) - x(millis(began?.time)) > LABEL_WIDTH && `skew ${peak}`}
         </span>
       ))}
       <svg viewBox={`0 0 1000 ${top}`} preserveAspectRatio="none" role="img" aria-label="Skew over time">

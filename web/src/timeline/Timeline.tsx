@@ -105,7 +105,7 @@ export function Timeline() {
       <div class="axis">
         <label class="label">
           {pods.value.length}
-          {hasMore.value && "+"} pods by
+          {hasMore.value && "+"} {pods.value.length === 1 ? "pod" : "pods"} by
           <select value={view.group.value} onChange={(it) => change({ group: it.currentTarget.value })}>
             <option value="">workload</option>
             <option>node</option>
