@@ -95,7 +95,7 @@ status = ask("status")
 start, end = (datetime.fromisoformat(status[it]) for it in ("from", "to"))
 print(f"a record takes {int(status['segmentBytes']) / (total - held):.1f} B in the log, {int(status['checkpointBytes']) / (total - held):.1f} B in checkpoints")
 
-share = next(it for it in (0.73, 0.95) if ask(f"skew -A --at {moment(it)}")["groups"])
+share = next(it for it in (0.73, 0.85, 0.55, 1) if ask(f"skew -A --at {moment(it)}")["groups"])
 at, since = moment(share), moment(share, -min(600, (end - start).seconds // 2))
 group = max(ask(f"skew -A --at {at}")["groups"], key=lambda it: it["pods"])
 namespace, workload, zone = group["namespace"], group["workload"], group["domains"][0]["name"]
