@@ -287,12 +287,13 @@ impl Tally {
     fn add(&mut self, id: &GroupId, member: &Member, nodes: &Nodes, by: i32) -> bool {
         let is_member = member.groups.contains(id);
         let is_counted = self.group.counts(member.pod.labels(), &member.workload);
+        let node = is_counted.then(|| nodes.number(&member.pod.node)).flatten();
         if is_counted && by > 0 {
-            self.counted.insert(member.pod.name.clone(), (nodes.number(&member.pod.node), member.pod.is_ready));
+            self.counted.insert(member.pod.name.clone(), (node, member.pod.is_ready));
         } else if is_counted {
             self.counted.remove(&member.pod.name);
         }
-        let domain = is_counted.then(|| self.domain(member, nodes)).flatten();
+        let domain = node.and_then(|node| self.topology.places[node].ok());
         domain.into_iter().for_each(|domain| self.counts[domain] = self.counts[domain].saturating_add_signed(by));
         if is_member {
             let siblings =

@@ -98,14 +98,14 @@ impl Fleet {
         let picked = self.pick(names)?;
         let describe = |member: &Arc<Member>| {
             let (twin, problem) = member.state.lock().clone();
-            let (from, to, records) = twin.map(|twin| twin.reading().extent()).unwrap_or_default();
+            let (from, to, kinds) = twin.map(|twin| twin.reading().extent()).unwrap_or_default();
             ClusterStatus {
                 name: member.name.clone(),
                 picked: picked.iter().any(|it| it.name == member.name),
                 problem: problem.map(|error| error.message).unwrap_or_default(),
                 from,
                 to,
-                records,
+                records: kinds.values().sum(),
             }
         };
         let clusters: Vec<_> = self.members.iter().map(describe).collect();

@@ -1,6 +1,6 @@
 //! The twin as of one commit. A query holds one reading throughout, and makes its answer lazily.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::{Arc, OnceLock};
 
@@ -86,23 +86,20 @@ impl Reading {
         self.live.is_some()
     }
 
-    /// Its range, and how many records it has.
-    pub(super) fn extent(&self) -> (Option<Time>, Option<Time>, u64) {
+    /// Its range, and how many records each kind has.
+    pub(super) fn extent(&self) -> (Option<Time>, Option<Time>, BTreeMap<String, u64>) {
         let (from, to) = self.snapshot.span().unzip();
-        (from.map(Time::from_nanos), to.map(Time::from_nanos), self.records_by_kind().values().sum())
-    }
-
-    fn records_by_kind(&self) -> std::collections::BTreeMap<String, u64> {
         let subjects = self.snapshot.families().into_iter().filter(|(kind, _)| !kind.is_empty());
-        subjects.map(|(kind, records)| (kind.to_owned(), records)).collect()
+        let kinds = subjects.map(|(kind, records)| (kind.to_owned(), records)).collect();
+        (from.map(Time::from_nanos), to.map(Time::from_nanos), kinds)
     }
 
     pub fn status(&self) -> StatusResponse {
-        let (snapshot, kinds, (from, to, records)) = (&self.snapshot, self.records_by_kind(), self.extent());
+        let (snapshot, (from, to, kinds)) = (&self.snapshot, self.extent());
         StatusResponse {
             from,
             to,
-            records,
+            records: kinds.values().sum(),
             last_seq: snapshot.last_seq(),
             kinds,
             gaps: self.all_gaps(),
