@@ -126,7 +126,11 @@ fn a_recording_across_every_kind_of_outage_shows_what_kubectl_showed() {
     assert_eq!(recorder.stop(), Some(0));
     for (number, (moment, shown)) in moments.iter().enumerate() {
         let recorded = revisions(&workspace.json(&format!("get {KINDS} -A --at {moment}")));
-        assert_eq!(Vec::from_iter(recorded.symmetric_difference(shown)), [""; 0], "moment {number}, at {moment}");
+        let [only_recorded, only_shown] = [&recorded - shown, shown - &recorded];
+        assert!(
+            recorded == *shown,
+            "moment {number}, at {moment}: the twin had {only_recorded:?}, and kubectl {only_shown:?}"
+        );
     }
     let status = workspace.ok("status");
     for reason in ["the API server could not be read", "410 Gone", "the recorder was not running"] {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -40,6 +41,7 @@ pub enum Failure {
 }
 
 type Result<T> = std::result::Result<T, Failure>;
+pub type Pieces = BoxStream<'static, Result<Bytes>>;
 
 /// Where a resource is served.
 #[derive(Clone)]
@@ -132,7 +134,7 @@ impl ApiServer {
     }
 
     /// The body of a successful response, as it arrives.
-    pub async fn open(&self, path: &str) -> Result<Stream> {
+    pub async fn open(&self, path: &str) -> Result<Pieces> {
         let request = http::Request::get(path)
             .header("accept", "application/json")
             .header("user-agent", concat!("kubetwin/", env!("CARGO_PKG_VERSION")));
@@ -140,18 +142,19 @@ impl ApiServer {
         let client = self.client().await.map_err(Failure::Other)?;
         let response = timeout(REQUEST_PATIENCE, client.send(request)).await.map_err(|_| silence())?;
         let response = response.map_err(|error| Failure::Other(innermost(&error)))?;
-        let (code, body) = (response.status(), Stream(response.into_body()));
+        let (code, body) = (response.status(), response.into_body().into_data_stream());
+        let body = body.map_err(|error| Failure::Other(innermost(&error))).boxed();
         if code.is_success() {
             return Ok(body);
         } else if code == http::StatusCode::UNAUTHORIZED {
             self.client.lock().await.take();
         }
         let of = |status: Json| Failure::of(code.as_u16().into(), status);
-        Err(json::parse(&mut body.whole().await?, of).unwrap_or_else(|_| of(Json::ABSENT)))
+        Err(json::parse(&mut whole(body).await?, of).unwrap_or_else(|_| of(Json::ABSENT)))
     }
 
     pub async fn get<T>(&self, path: &str, read: impl FnOnce(Json) -> T) -> Result<T> {
-        let mut body = self.open(path).await?.whole().await?;
+        let mut body = whole(self.open(path).await?).await?;
         json::parse(&mut body, read).map_err(|problem| Failure::Other(format!("its answer is {problem}")))
     }
 
@@ -184,20 +187,10 @@ pub fn silence() -> Failure {
     Failure::Other("no answer in time".into())
 }
 
-pub struct Stream(Body);
-
-impl Stream {
-    /// `None` at the end.
-    pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        let frame = self.0.frame().await.transpose().map_err(|error| Failure::Other(innermost(&error)))?;
-        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+async fn whole(mut pieces: Pieces) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(bytes) = timeout(REQUEST_PATIENCE, pieces.next()).await.map_err(|_| silence())? {
+        body.extend(bytes?);
     }
-
-    async fn whole(mut self) -> Result<Vec<u8>> {
-        let mut body = Vec::new();
-        while let Some(bytes) = timeout(REQUEST_PATIENCE, self.next()).await.map_err(|_| silence())?? {
-            body.extend(bytes);
-        }
-        Ok(body)
-    }
+    Ok(body)
 }

@@ -1,6 +1,7 @@
 //! Records a live cluster: one watch for each resource, and a ledger of what they saw and missed.
 
 mod api_server;
+mod intake;
 mod leases;
 mod ledger;
 mod source;

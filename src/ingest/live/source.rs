@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use kubetwin_storage::Record;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::api_server::{Failure, Resource, Stream, escape, silence};
+use super::api_server::{Failure, Resource, escape, silence};
+use super::intake::read_available;
 use super::leases::Leases;
 use super::ledger::SourceId;
 use super::{Recorder, Sink};
@@ -23,7 +23,6 @@ use crate::json::{self, Json};
 use crate::time::Time;
 
 const PAGE_OBJECTS: usize = 500;
-const BATCH_BYTES: usize = 4 << 20;
 /// As client-go backs off.
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(800), Duration::from_secs(30));
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
@@ -324,13 +323,14 @@ impl<S: Sink> Source<S> {
         let mut is_caught_up = false;
         loop {
             let patience = if is_caught_up { Duration::from_secs(1) } else { LULL };
-            let arrived = timeout(patience, read_available(&mut stream, &mut pending)).await.ok().transpose()?;
+            let arrived = read_available(&mut stream, &mut pending, patience).await;
             if arrived.is_some() {
                 let received = (Time::now(), Instant::now());
                 self.deaf_since = Some(received.0);
                 self.store(&mut pending, resource, received).await?;
                 heard = self.deaf_since.take();
             }
+            let arrived = arrived.transpose()?;
             if arrived == Some(false) {
                 // A server that hangs up at once is not to be called again at once.
                 return if opened.elapsed() < LULL * 5 && !is_caught_up {
@@ -391,17 +391,4 @@ impl<S: Sink> Source<S> {
         version.into_iter().for_each(|version| self.advance(version));
         failure.map_or(Ok(()), |failure| Err(failure.into()))
     }
-}
-
-/// Waits for some bytes and takes all that have come. False at the end of the stream.
-async fn read_available(stream: &mut Stream, pending: &mut Vec<u8>) -> Result<bool, Failure> {
-    let (mut next, limit) = (Some(stream.next().await), pending.len() + BATCH_BYTES);
-    while let Some(bytes) = next {
-        let Some(bytes) = bytes? else { return Ok(false) };
-        pending.extend_from_slice(&bytes);
-        // The connection's own task has to run to pass on the next piece.
-        tokio::task::yield_now().await;
-        next = (pending.len() < limit).then(|| stream.next().now_or_never()).flatten();
-    }
-    Ok(true)
 }
