@@ -2,14 +2,23 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use prost::Message;
+use protox::prost_reflect::prost_types::field_descriptor_proto::Type;
 
 const TIMESTAMP: (&str, &str) = (".google.protobuf.Timestamp", "crate::time::Time");
+/// In Rust this field holds encoded messages, which is the same on the wire. Each core then encodes what it made.
+const KEPT_ENCODED: (&str, &str) = ("GetConditionsResponse", "pods");
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
-    let descriptors = protox::compile(["kubetwin/v1/service.proto"], ["proto"])?;
+    let mut descriptors = protox::compile(["kubetwin/v1/service.proto"], ["proto"])?;
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
+    let messages = descriptors.file.iter_mut().flat_map(|file| &mut file.message_type);
+    let fields = messages.filter(|message| message.name() == KEPT_ENCODED.0).flat_map(|message| &mut message.field);
+    for field in fields.filter(|field| field.name() == KEPT_ENCODED.1) {
+        field.set_type(Type::Bytes);
+        field.type_name = None;
+    }
     let encoded = descriptors.encode_to_vec();
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), &encoded)?;
     tonic_prost_build::configure()
         .compile_well_known_types(true)
         .extern_path(TIMESTAMP.0, TIMESTAMP.1)

@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 
+use crate::api::{Point, point};
+
 pub const SECOND: i64 = 1_000_000_000;
 pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
@@ -109,5 +111,17 @@ pub fn age(seconds: i64) -> String {
         _ if days < 2 * 365 => format!("{days}d"),
         _ if days < 8 * 365 => both(days / 365, "y", days % 365, "d"),
         _ => format!("{}y", days / 365),
+    }
+}
+
+impl From<Time> for Point {
+    fn from(time: Time) -> Self {
+        Self { point: Some(point::Point::Time(time)) }
+    }
+}
+
+impl Point {
+    pub fn time(self) -> Option<Time> {
+        if let Some(point::Point::Time(time)) = self.point { Some(time) } else { None }
     }
 }

@@ -6,7 +6,12 @@
 pub fn favour_size_over_speed() {
     // SAFETY: it sets one of the allocator's options, which no other thread is reading yet.
     unsafe { mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_purge_delay, 0) };
-    // A kernel that refuses only leaves the process larger.
+    do_without_huge_pages();
+}
+
+/// In a virtual machine, a fresh huge page often has to come from the host, which costs more than it saves.
+pub fn do_without_huge_pages() {
+    // A kernel that refuses only leaves the process larger or slower.
     #[cfg(target_os = "linux")]
     rustix::thread::disable_transparent_huge_pages(true).ok();
 }

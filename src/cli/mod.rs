@@ -24,8 +24,10 @@ const EXIT_FLAWED: u8 = 3;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    if matches!(cli.command, Command::Record { .. }) {
-        memory::favour_size_over_speed();
+    match cli.command {
+        Command::Record { .. } => memory::favour_size_over_speed(),
+        Command::Import { .. } => memory::do_without_huge_pages(),
+        _ => {}
     }
     let outcome =
         tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {

@@ -7,9 +7,14 @@ use unicode_width::UnicodeWidthStr;
 use super::args::Options;
 use super::output::{plain, stdout};
 use crate::error::Result;
+use crate::json::is_printable_ascii;
 
+#[derive(Default)]
 pub struct Table {
-    rows: Vec<Vec<String>>,
+    /// Every cell's text, each with its length and its width, and how many cells each row has.
+    text: String,
+    cells: Vec<(usize, usize)>,
+    rows: Vec<usize>,
     heading_rows: usize,
     /// These only grow, so that a table printed in parts stays mostly aligned.
     widths: Vec<usize>,
@@ -18,9 +23,11 @@ pub struct Table {
 
 impl Table {
     pub fn new(options: &Options, headings: &[&str]) -> Self {
-        let rows: Vec<_> =
-            (!options.no_headers).then(|| headings.iter().map(|&it| it.into()).collect()).into_iter().collect();
-        Self { heading_rows: rows.len(), rows, widths: Vec::new(), has_namespaces: false }
+        let mut table = Self::default();
+        if !options.no_headers {
+            table.push(headings);
+        }
+        Self { heading_rows: table.rows.len(), ..table }
     }
 
     /// With a first column for the namespace, if all were asked for.
@@ -30,12 +37,27 @@ impl Table {
         Self { has_namespaces: first.is_some(), ..Self::new(options, &headings) }
     }
 
-    pub fn push(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.rows.push(cells.into_iter().map(|cell| plain(&cell).into_owned()).collect());
+    pub fn push(&mut self, cells: impl IntoIterator<Item: AsRef<str>>) {
+        self.push_in("", cells);
     }
 
-    pub fn push_in(&mut self, namespace: &str, cells: impl IntoIterator<Item = String>) {
-        self.push(self.has_namespaces.then(|| namespace.to_owned()).into_iter().chain(cells));
+    pub fn push_in(&mut self, namespace: &str, cells: impl IntoIterator<Item: AsRef<str>>) {
+        let first = self.cells.len();
+        if self.has_namespaces {
+            self.add_cell(namespace, 0);
+        }
+        cells.into_iter().for_each(|cell| self.add_cell(cell.as_ref(), self.cells.len() - first));
+        self.rows.push(self.cells.len() - first);
+    }
+
+    fn add_cell(&mut self, cell: &str, column: usize) {
+        let is_simple = is_printable_ascii(cell.as_bytes());
+        let cell = if is_simple { cell.into() } else { plain(cell) };
+        let width = if is_simple { cell.len() } else { cell.width() };
+        self.text.push_str(&cell);
+        self.cells.push((cell.len(), width));
+        self.widths.resize(self.widths.len().max(column + 1), 0);
+        self.widths[column] = self.widths[column].max(width);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -47,20 +69,19 @@ impl Table {
         if self.is_empty() {
             return Ok(());
         }
-        for row in &self.rows {
-            self.widths.resize(self.widths.len().max(row.len()), 0);
-            self.widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.width().max(*width));
-        }
-        let (mut out, mut line) = (stdout(), String::new());
-        for row in self.rows.drain(..) {
-            line.clear();
-            for (cell, width) in row.iter().zip(&self.widths).take(row.len().saturating_sub(1)) {
-                line.push_str(cell);
-                line.extend(std::iter::repeat_n(' ', width - cell.width() + 3));
+        let (mut out, mut line, mut text, mut cells) =
+            (stdout(), Vec::new(), self.text.as_bytes(), self.cells.drain(..));
+        for count in self.rows.drain(..) {
+            for ((len, width), column_width) in cells.by_ref().take(count).zip(&self.widths) {
+                line.extend_from_slice(text.split_off(..len).unwrap_or_default());
+                line.resize(line.len() + column_width - width + 3, b' ');
             }
-            line.extend(row.last().map(String::as_str));
-            writeln!(out, "{}", line.trim_end())?;
+            line.truncate(line.trim_ascii_end().len());
+            line.push(b'\n');
+            out.write_all(&line)?;
+            line.clear();
         }
+        self.text.clear();
         self.heading_rows = 0;
         Ok(out.flush()?)
     }

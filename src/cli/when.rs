@@ -74,15 +74,3 @@ impl When {
         Ok(Time::from(time?).into())
     }
 }
-
-impl From<Time> for Point {
-    fn from(time: Time) -> Self {
-        Self { point: Some(point::Point::Time(time)) }
-    }
-}
-
-impl Point {
-    pub fn time(self) -> Option<Time> {
-        if let Some(point::Point::Time(time)) = self.point { Some(time) } else { None }
-    }
-}

@@ -3,9 +3,8 @@
 //! Each revision of an object restates nearly all the events of the one before, and apart from their
 //! times, so do all pods. Looking an event up by its bytes is far cheaper than decoding it again.
 
-use std::borrow::Borrow;
 use std::cell::RefCell;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::{fmt, mem};
@@ -13,14 +12,15 @@ use std::{fmt, mem};
 use bincode::de::BorrowDecoder;
 use bincode::enc::Encoder;
 use bincode::error::{DecodeError, EncodeError};
-use foldhash::HashSet;
+use foldhash::quality::FixedState;
 use prost::Message;
 
 use crate::api::Event;
 use crate::time::Time;
 
-/// The encoded size of each thread's recent events.
-const GENERATION_BYTES: usize = 1 << 20;
+/// For each thread's recent events.
+const PLACES: usize = 1 << 12;
+const KEPT_BYTES_MAX: usize = 2 << 20;
 
 /// Dereferences to the event without its time.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -30,14 +30,21 @@ pub struct Fact {
 }
 
 #[derive(Clone)]
-struct Shared(Arc<(Box<[u8]>, Event)>);
+struct Shared(Arc<(Vec<u8>, Event)>);
 
-/// An event that is not asked for in two generations is forgotten.
-#[derive(Default)]
+/// Each place holds the last event whose hash led there.
 struct Recent {
-    young: HashSet<Shared>,
-    old: HashSet<Shared>,
-    young_bytes: usize,
+    kept: Box<[(u64, Option<Shared>); PLACES]>,
+    /// Of all that was put in `kept` since it was empty.
+    kept_bytes: usize,
+    /// Hashes of events that were met once. Most never come again, and would only push out those that do.
+    glimpsed: Box<[u16; PLACES]>,
+}
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self { kept: Box::new([const { (0, None) }; PLACES]), kept_bytes: 0, glimpsed: Box::new([0; PLACES]) }
+    }
 }
 
 thread_local! {
@@ -54,6 +61,29 @@ impl Fact {
         self.at == at && self.undated.encoded() == undated
     }
 
+    /// Becomes another fact, at no cost if only the time differs.
+    #[inline]
+    pub fn restate(&mut self, at: Option<Time>, undated: &[u8]) -> Option<()> {
+        if self.undated() != undated {
+            match Arc::get_mut(&mut self.undated.0) {
+                // Nothing shares it, so it is one that differs from pod to pod, and looking its successor up would not pay.
+                Some((encoded, event)) => {
+                    *event = Event::decode(undated).ok()?;
+                    undated.clone_into(encoded);
+                }
+                None => self.undated = Shared::decode(undated)?,
+            }
+        }
+        self.at = at;
+        Some(())
+    }
+
+    /// The event, encoded without its time.
+    #[inline]
+    pub fn undated(&self) -> &[u8] {
+        self.undated.encoded()
+    }
+
     pub fn to_event(&self) -> Event {
         Event { at: self.at, ..(**self).clone() }
     }
@@ -62,22 +92,27 @@ impl Fact {
 impl Shared {
     fn decode(encoded: &[u8]) -> Option<Self> {
         RECENT.with_borrow_mut(|recent| {
-            if let Some(shared) = recent.young.get(encoded) {
+            let hash = FixedState::default().hash_one(encoded);
+            let (place, glimpse) = (hash as usize % PLACES, (hash >> 48) as u16);
+            if let (known, Some(shared)) = &recent.kept[place]
+                && *known == hash
+                && shared.encoded() == encoded
+            {
                 return Some(shared.clone());
             }
-            let decode = || Some(Self(Arc::new((encoded.into(), Event::decode(encoded).ok()?))));
-            let shared = recent.old.take(encoded).or_else(decode)?;
-            if recent.young_bytes > GENERATION_BYTES {
-                mem::swap(&mut recent.young, &mut recent.old);
-                recent.young.clear();
-                recent.young_bytes = 0;
+            let shared = Self(Arc::new((encoded.into(), Event::decode(encoded).ok()?)));
+            if mem::replace(&mut recent.glimpsed[place], glimpse) == glimpse || shared.0.1.is_declaration() {
+                if recent.kept_bytes > KEPT_BYTES_MAX {
+                    *recent = Recent::default();
+                }
+                (recent.kept[place], recent.kept_bytes) =
+                    ((hash, Some(shared.clone())), recent.kept_bytes + encoded.len());
             }
-            recent.young_bytes += encoded.len() + 64;
-            recent.young.insert(shared.clone());
             Some(shared)
         })
     }
 
+    #[inline]
     fn encoded(&self) -> &[u8] {
         &self.0.0
     }
@@ -85,7 +120,7 @@ impl Shared {
 
 impl From<Event> for Fact {
     fn from(mut event: Event) -> Self {
-        Self { at: event.at.take(), undated: Shared(Arc::new((event.encode_to_vec().into(), event))) }
+        Self { at: event.at.take(), undated: Shared(Arc::new((event.encode_to_vec(), event))) }
     }
 }
 
@@ -108,12 +143,6 @@ impl Eq for Shared {}
 impl Hash for Shared {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.encoded().hash(state);
-    }
-}
-
-impl Borrow<[u8]> for Shared {
-    fn borrow(&self) -> &[u8] {
-        self.encoded()
     }
 }
 

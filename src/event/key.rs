@@ -42,7 +42,7 @@ impl<'a> Key<'a> {
                 return Err(format!("it has no {what}"));
             } else if part.len() > PART_BYTES_MAX {
                 return Err(format!("its {what} is over the limit of {PART_BYTES_MAX} bytes"));
-            } else if part.contains('\0') {
+            } else if memchr::memchr(0, part.as_bytes()).is_some() {
                 return Err(format!("its {what} holds a zero byte"));
             }
         }

@@ -59,8 +59,8 @@ pub fn lookup(kind: &str) -> Option<&'static Known> {
 /// Kubernetes' own kinds go by their bare name, whichever group serves them. Others carry their
 /// group, because names such as `StatefulSet` and `Service` are also used by extensions.
 pub fn qualified(api_version: &str, kind: &str) -> String {
-    let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
-    let is_bare = !group.contains('.') || group == "events.k8s.io" || kind.is_empty();
+    let group = &api_version[..api_version.bytes().rposition(|byte| byte == b'/').unwrap_or_default()];
+    let is_bare = group.bytes().all(|byte| byte != b'.') || group == "events.k8s.io" || kind.is_empty();
     if is_bare || lookup(kind).is_some_and(|known| group_of(known) == group) {
         kind.to_owned()
     } else {

@@ -4,9 +4,10 @@ mod fact;
 pub mod key;
 pub mod kinds;
 mod observation;
+pub mod wire;
 
 pub use fact::Fact;
-pub use observation::{Body, Observation, Role, Source, Stated, WatchType};
+pub use observation::{Body, Observation, Request, Role, Source, Stated, WatchType};
 
 pub use crate::api::container::State as ContainerState;
 pub use crate::api::coverage::State as CoverageState;

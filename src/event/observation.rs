@@ -1,18 +1,22 @@
 //! The body of a record. It is part of the format: add fields and variants, change none.
 
-use bytes::Bytes;
-use kubetwin_storage::{Entry, Record, get_varint, put_varint};
+use bytes::BytesMut;
+use kubetwin_storage::{Entry, Record, after_step, step};
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key};
 
 use super::Fact;
 use super::key::Key;
+use super::wire::{Fields, put_bytes, put_length, put_number};
 use crate::api::Event;
 use crate::time::Time;
 
-const SECONDS_TAG: u8 = 13 << 3;
-const NANOS_TAG: u8 = 14 << 3;
-const UNDATED_TAG: u8 = 15 << 3 | 2;
+const SECONDS: u8 = 13;
+const NANOS: u8 = 14;
+const UNDATED: u8 = 15;
+
+static UNKNOWN_REQUEST: Request =
+    Request { actor: String::new(), user_agent: String::new(), subresource: String::new() };
 
 /// What a record's evidence is, which decides how its events combine with earlier ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration)]
@@ -75,7 +79,7 @@ impl WatchType {
     }
 }
 
-/// Between its fields 12 and 16 come the events: each one's time, if it has one, and then the rest of it.
+/// After it, as fields 13 to 15, come the events: each one's time, if it has one, and then the rest of it.
 /// Apart from their times most events repeat, so the log keeps them once.
 #[derive(Clone, PartialEq, Message)]
 pub struct Body {
@@ -93,29 +97,42 @@ pub struct Body {
     /// The subject's creation, in seconds.
     #[prost(int64, optional, tag = "6")]
     pub created: Option<i64>,
-    /// The halves of the evidence's `resourceVersion`. Both are 0 if it has none, or no numeric one.
+    /// The low half of the evidence's `resourceVersion`. Both halves are 0 if it has none, or no numeric one.
     #[prost(uint64, tag = "7")]
     version_low: u64,
-    #[prost(uint64, tag = "16")]
-    version_high: u64,
     /// For a notice: the Kubernetes Event's own name, and its namespace if that is not the subject's.
     #[prost(string, tag = "8")]
     pub notice_name: String,
     #[prost(string, tag = "9")]
     pub notice_namespace: String,
-    #[prost(string, tag = "10")]
-    pub actor: String,
-    #[prost(string, tag = "11")]
-    pub user_agent: String,
-    /// What the actor's request was made to, such as `status`.
-    #[prost(string, tag = "12")]
-    pub subresource: String,
+    #[prost(message, optional, boxed, tag = "10")]
+    pub request: Option<Box<Request>>,
+    #[prost(message, optional, boxed, tag = "11")]
+    oddities: Option<Box<Oddities>>,
     /// A hash of evidence that has no version, so that equal bodies mean equal records.
-    #[prost(fixed64, tag = "17")]
+    #[prost(uint64, tag = "12")]
     fingerprint: u64,
-    /// A consistent list showed this version after a higher one, so etcd was restored from a backup.
-    #[prost(bool, tag = "18")]
-    pub rewinds: bool,
+}
+
+/// The request that made a change, where the source says.
+#[derive(Clone, PartialEq, Message)]
+pub struct Request {
+    #[prost(string, tag = "1")]
+    pub actor: String,
+    #[prost(string, tag = "2")]
+    pub user_agent: String,
+    /// What it was made to, such as `status`.
+    #[prost(string, tag = "3")]
+    pub subresource: String,
+}
+
+/// What hardly any record has. New fields go here, because the log packs only tags of one byte well.
+#[derive(Clone, PartialEq, Message)]
+struct Oddities {
+    #[prost(uint64, tag = "1")]
+    version_high: u64,
+    #[prost(bool, tag = "2")]
+    rewinds: bool,
 }
 
 impl Body {
@@ -124,56 +141,91 @@ impl Body {
     }
 
     pub fn version(&self) -> Option<u128> {
-        Some(u128::from(self.version_high) << 64 | u128::from(self.version_low)).filter(|&version| version > 0)
+        let high = self.oddities.as_ref().map_or(0, |it| it.version_high);
+        Some(u128::from(high) << 64 | u128::from(self.version_low)).filter(|&version| version > 0)
     }
 
     pub fn set_version(&mut self, resource_version: &str) {
         let version: u128 = resource_version.parse().unwrap_or_default();
-        (self.version_high, self.version_low) = ((version >> 64) as u64, version as u64);
+        self.version_low = version as u64;
+        if let high @ 1.. = (version >> 64) as u64 {
+            self.oddities.get_or_insert_default().version_high = high;
+        }
     }
 
-    pub fn into_record(mut self, key: Vec<u8>, time: Time, events: &Stated, evidence: Bytes) -> Record {
+    /// Whether a consistent list showed this version after a higher one, so that etcd was restored from a backup.
+    pub fn rewinds(&self) -> bool {
+        self.oddities.as_ref().is_some_and(|it| it.rewinds)
+    }
+
+    pub fn mark_rewind(&mut self) {
+        self.oddities.get_or_insert_default().rewinds = true;
+    }
+
+    pub fn request(&self) -> &Request {
+        self.request.as_deref().unwrap_or(&UNKNOWN_REQUEST)
+    }
+
+    /// For a record with no evidence.
+    pub fn into_record(self, key: &[u8], time: Time, events: &Stated) -> Record {
+        self.into_record_in(&mut BytesMut::new(), key, time, events, &[])
+    }
+
+    /// Takes the record's memory from `room`, which records that are freed together can share.
+    pub fn into_record_in(
+        mut self,
+        room: &mut BytesMut,
+        key: &[u8],
+        time: Time,
+        events: &Stated,
+        evidence: &[u8],
+    ) -> Record {
+        self.created = events.created;
         if self.version().is_none() && !evidence.is_empty() {
-            self.fingerprint = siphasher::sip::SipHasher13::new().hash(&evidence);
+            self.fingerprint = siphasher::sip::SipHasher13::new().hash(evidence);
         }
-        let Self { version_high, fingerprint, rewinds, .. } = self;
-        let mut encoded = Vec::with_capacity(events.0.len() + 96 + self.notice_name.len());
-        Self { version_high: 0, fingerprint: 0, rewinds: false, ..self }.encode_raw(&mut encoded);
-        encoded.extend_from_slice(&events.0);
-        Self { version_high, fingerprint, rewinds, ..Self::default() }.encode_raw(&mut encoded);
-        Record::new(key.into(), time.as_nanos(), encoded.into(), evidence)
+        let mut head = Vec::with_capacity(256);
+        self.encode_raw(&mut head);
+        room.reserve(key.len() + head.len() + events.bytes.len() + evidence.len());
+        let mut part = |pieces: &[&[u8]]| {
+            pieces.iter().for_each(|piece| room.extend_from_slice(piece));
+            room.split().freeze()
+        };
+        Record::new(part(&[key]), time.as_nanos(), part(&[&head, &events.bytes]), part(&[evidence]))
     }
 }
 
 /// Events in the form that a body holds them.
 #[derive(Default)]
-pub struct Stated(Vec<u8>);
+pub struct Stated {
+    bytes: Vec<u8>,
+    /// Becomes the body's `created`. Times count from there, which makes them short, and often the same among replicas.
+    created: Option<i64>,
+}
 
 impl Stated {
-    pub fn with_capacity(bytes: usize) -> Self {
-        Self(Vec::with_capacity(bytes))
+    pub fn about(created: Option<i64>) -> Self {
+        Self { bytes: Vec::with_capacity(1000), created }
     }
 
     pub fn push(&mut self, mut event: Event) {
         self.push_time(event.at.take());
-        put_varint(event.encoded_len() as u64, &mut self.0);
-        event.encode_raw(&mut self.0);
+        put_length(UNDATED, event.encoded_len(), &mut self.bytes);
+        event.encode_raw(&mut self.bytes);
     }
 
     /// `undated` is an encoded event with no time.
     pub fn push_encoded(&mut self, at: Option<Time>, undated: &[u8]) {
         self.push_time(at);
-        put_varint(undated.len() as u64, &mut self.0);
-        self.0.extend_from_slice(undated);
+        put_bytes(UNDATED, undated, &mut self.bytes);
     }
 
     fn push_time(&mut self, at: Option<Time>) {
-        let (seconds, nanos) = (at.map(|at| at.seconds as u64), at.map(|at| at.nanos as u64).filter(|it| *it > 0));
-        for (tag, number) in [(SECONDS_TAG, seconds), (NANOS_TAG, nanos)] {
-            self.0.extend(number.map(|_| tag));
-            number.into_iter().for_each(|number| put_varint(number, &mut self.0));
+        let Some(Time { seconds, nanos }) = at else { return };
+        put_number(SECONDS, step(self.created.unwrap_or_default() as u64, seconds as u64), &mut self.bytes);
+        if nanos != 0 {
+            put_number(NANOS, nanos as u64, &mut self.bytes);
         }
-        self.0.push(UNDATED_TAG);
     }
 }
 
@@ -185,21 +237,8 @@ impl FromIterator<Event> for Stated {
     }
 }
 
-/// Takes an event's time and the rest of it off the front.
-#[inline]
-fn next_event<'a>(bytes: &mut &'a [u8]) -> Option<(Option<Time>, &'a [u8])> {
-    let mut field = |tag: u8| {
-        let (number, len) = get_varint(bytes.strip_prefix(&[tag])?)?;
-        *bytes = &bytes[1 + len..];
-        Some(number)
-    };
-    let at = field(SECONDS_TAG).map(|it| Time { seconds: it as i64, nanos: field(NANOS_TAG).unwrap_or(0) as i32 });
-    let len = usize::try_from(field(UNDATED_TAG)?).ok()?;
-    Some((at, bytes.split_off(..len)?))
-}
-
 /// A record as read back, without its evidence.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Observation {
     pub entry: Entry,
     pub body: Body,
@@ -211,17 +250,21 @@ pub struct Observation {
 
 impl Observation {
     pub fn decode(entry: Entry) -> Option<Self> {
-        let (mut body, mut rest, mut events_at) = (Body::default(), &entry.body[..], entry.body.len());
-        while let Some(&tag) = rest.first() {
-            if matches!(tag, SECONDS_TAG | UNDATED_TAG) {
-                events_at = events_at.min(entry.body.len() - rest.len());
-                next_event(&mut rest)?;
-            } else {
-                let (number, wire_type) = decode_key(&mut rest).ok()?;
-                body.merge_field(number, wire_type, &mut rest, DecodeContext::default()).ok()?;
-            }
+        let mut observation = Self::default();
+        observation.decode_over(entry).map(|()| observation)
+    }
+
+    /// Becomes another record, in the memory that it has.
+    pub fn decode_over(&mut self, entry: Entry) -> Option<()> {
+        let mut rest = &entry.body[..];
+        self.body.clear();
+        while rest.first().is_some_and(|tag| tag >> 3 < SECONDS) {
+            let (number, wire_type) = decode_key(&mut rest).ok()?;
+            self.body.merge_field(number, wire_type, &mut rest, DecodeContext::default()).ok()?;
         }
-        Some(Self { body, time: entry.time, events_at, entry })
+        (self.time, self.events_at) = (entry.time, entry.body.len() - rest.len());
+        self.entry = entry;
+        Some(())
     }
 
     pub fn key(&self) -> Key<'_> {
@@ -230,8 +273,18 @@ impl Observation {
 
     /// Each event's time, and the rest of it still encoded.
     pub fn encoded_facts(&self) -> impl Iterator<Item = (Option<Time>, &[u8])> {
-        let mut rest = &self.entry.body[self.events_at..];
-        std::iter::from_fn(move || next_event(&mut rest))
+        let (mut rest, created) =
+            (Fields(&self.entry.body[self.events_at..]), self.body.created.unwrap_or_default() as u64);
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let at = rest.number(SECONDS).map(|it| Time {
+                    seconds: after_step(created, it) as i64,
+                    nanos: rest.number(NANOS).unwrap_or(0) as i32,
+                });
+                Some((at, rest.bytes(UNDATED)?))
+            },
+        )
     }
 
     pub fn facts(&self) -> impl Iterator<Item = Fact> {

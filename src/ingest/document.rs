@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
-use bytes::Bytes;
+use bytes::BytesMut;
 use kubetwin_storage::Record;
 
 use super::dump::Pack;
 use super::framing::{self, Syntax};
 use super::node_log::Clock;
-use super::translate::{self, echo_at_own_time, record_of_removal};
-use super::{Redactor, Sighting, audit, exported, lean, node_log, record_from_client, record_of};
+use super::translate::{self, echo_at_own_time, record_in, record_of_removal};
+use super::{Redactor, Sighting, audit, exported, lean, node_log, record_from_client};
 use crate::api::{Coverage, Event, NewRecord, Problem};
 use crate::event::key::{self, Key};
 use crate::event::{Body, CoverageState, Role, Source, Stated, WatchType, What, kinds};
@@ -22,6 +22,7 @@ pub(super) const PROBLEMS_LISTED_MAX: usize = 20;
 
 /// A function's input holds a batch, which holds log events, which hold entries.
 const WRAPPERS_MAX: usize = 4;
+const ROOM_BYTES: usize = 64 << 10;
 
 /// The fields that say when something happened, as opposed to when something is due.
 const PAST_TIME_FIELDS: [&str; 18] = [
@@ -84,7 +85,7 @@ pub(super) fn coverage_record(time: Time, mut claims: Vec<Event>) -> Record {
     claims.retain(|event| matches!(event.fact, Some(What::Coverage(_))));
     let content: Vec<_> = claims.iter().flat_map(prost::Message::encode_to_vec).collect();
     let key = key::coverage(&format!("{:016x}", siphasher::sip::SipHasher13::new().hash(&content)));
-    Body::new(Role::Statement, Source::Watch).into_record(key, time, &Stated::from_iter(claims), Bytes::new())
+    Body::new(Role::Statement, Source::Watch).into_record(&key, time, &Stated::from_iter(claims))
 }
 
 /// What some documents gave.
@@ -93,6 +94,8 @@ pub(super) struct Harvest<'a> {
     /// The documents that have no time yet.
     pub waiting: Pack,
     clock: Clock,
+    /// For the next records. Another core frees them, which is slow for many small allocations.
+    room: BytesMut,
     pub records: Vec<Record>,
     /// The records from before an exported span, each with the start of that span.
     pub grounds: Vec<(Record, Time)>,
@@ -120,6 +123,7 @@ impl<'a> Harvest<'a> {
             redactor,
             waiting: Pack::default(),
             clock,
+            room: BytesMut::new(),
             records: Vec::new(),
             grounds: Vec::new(),
             watched,
@@ -246,7 +250,11 @@ impl<'a> Harvest<'a> {
     }
 
     pub fn object(&mut self, object: Json, sighting: Sighting) -> Result<(), String> {
-        self.add(record_of(object, sighting, self.redactor)?, sighting);
+        if self.room.capacity() < ROOM_BYTES / 16 {
+            self.room = BytesMut::with_capacity(ROOM_BYTES);
+        }
+        let translated = record_in(&mut self.room, object, sighting, self.redactor)?;
+        self.add(translated, sighting);
         Ok(())
     }
 

@@ -1,6 +1,6 @@
-//! Reads one file or archive into runs of records: one thread frames, all cores translate, one stores.
+//! Reads one file or archive into runs of records: one thread frames, all cores translate, one gathers, one stores.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::mem;
 use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
@@ -11,17 +11,17 @@ use rayon::prelude::*;
 
 use super::document::{Harvest, PROBLEMS_LISTED_MAX, Seen};
 use super::dump::{Dump, Pack};
-use super::framing::{self, Chunk, Piece, PieceKind, Syntax};
+use super::feed::{Fed, Finding, feed};
 use super::node_log::Clock;
-use super::{Redactor, Sighting, lean, unpack};
+use super::{Redactor, Sighting, lean};
 use crate::api::{ImportResponse, Problem};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event::{CoverageState, Observation, Source, WatchType};
 use crate::json;
 use crate::time::Time;
 
-/// Documents that one core takes at a time.
-const TASK_DOCUMENTS: usize = 32;
+/// Enough to keep the cores busy while the thread that frames waits for one.
+const CHUNKS_AHEAD: usize = 8;
 const OTHER_FILES: &str = "files that hold no objects, audit entries or node logs";
 
 pub struct ImportOptions {
@@ -38,12 +38,6 @@ pub struct Run {
     pub is_last: bool,
 }
 
-impl ImportOptions {
-    fn clock(&self) -> Clock {
-        Clock::until(self.listed_at.unwrap_or_else(Time::now))
-    }
-}
-
 /// The summary does not say how many records were new.
 pub fn import(
     file: impl Read + Send,
@@ -54,15 +48,15 @@ pub fn import(
     thread::scope(|scope| {
         let (runs, to_store) = mpsc::sync_channel::<Run>(0);
         let storer = scope.spawn(move || to_store.into_iter().try_for_each(store));
-        let (chunks, to_translate) = mpsc::sync_channel::<Framed>(2);
-        let translator = scope.spawn(move || {
-            let mut importer = Importer::new(options, redactor, runs);
-            to_translate.into_iter().try_for_each(|framed| importer.take(framed))?;
+        let clock = Clock::until(options.listed_at.unwrap_or_else(Time::now));
+        let (fed, to_gather) = mpsc::sync_channel(CHUNKS_AHEAD);
+        let gatherer = scope.spawn(move || {
+            let mut importer = Importer::new(options, redactor, clock, runs);
+            to_gather.into_iter().try_for_each(|fed| importer.take(fed))?;
             importer.finish()
         });
-        let read = frame(file, &chunks);
-        drop(chunks);
-        let summary = translator.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let read = feed(file, clock, redactor, fed);
+        let summary = gatherer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         storer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         read?;
         Ok(summary.expect("it stops early only when storing fails"))
@@ -75,41 +69,6 @@ pub fn is_read_from_file(record: &Record) -> bool {
     !record.evidence.is_empty() || record.entry.key[0] != PINNED_PREFIX && !is_inferred()
 }
 
-enum Framed {
-    /// The chunks that follow are from this path inside an archive.
-    File(Arc<str>),
-    Chunk(Chunk),
-    OtherFile,
-}
-
-fn frame(file: impl Read, framed: &SyncSender<Framed>) -> Result<()> {
-    let (mut place, send) =
-        (String::new(), |it| framed.send(it).map_err(|_| io::Error::from(io::ErrorKind::Interrupted)));
-    let mut visit = |path: &str, file: &mut dyn Read| {
-        place = path.into();
-        match framing::chunks(file)? {
-            Ok(mut chunks) if !is_pod_log(path) => {
-                send(Framed::File(path.into()))?;
-                chunks.try_for_each(|chunk| send(Framed::Chunk(chunk?)))
-            }
-            Err(refusal) if path.is_empty() => Err(io::Error::other(refusal)),
-            _ => send(Framed::OtherFile),
-        }
-    };
-    unpack::for_each_file(file, &mut visit).map_err(|error| {
-        let damaged = |error| Error::invalid(format!("it is cut short or damaged ({error})"));
-        let error = error.downcast::<Error>().unwrap_or_else(damaged);
-        if place.is_empty() { error } else { error.about(format!("at {place}")) }
-    })
-}
-
-/// What an application printed is no evidence, however much it looks like some.
-fn is_pod_log(path: &str) -> bool {
-    let parts = || path.split('/');
-    parts().next_back() == Some("logs.txt")
-        || parts().skip_while(|it| !matches!(*it, "pods" | "pod")).any(|it| it == "logs")
-}
-
 struct Importer<'a> {
     options: &'a ImportOptions,
     redactor: &'a Redactor,
@@ -117,7 +76,6 @@ struct Importer<'a> {
     run: Vec<Record>,
     run_bytes: usize,
     run_grounds: Vec<(Record, Time)>,
-    /// For the open file.
     clock: Clock,
     file: OpenFile,
     dump: Dump,
@@ -139,17 +97,16 @@ struct OpenFile {
 }
 
 impl OpenFile {
-    fn note(&mut self, harvest: &mut Harvest) {
-        self.rejected += harvest.rejected;
-        self.problems.append(&mut harvest.problems);
+    fn note(&mut self, rejected: u64, problems: impl IntoIterator<Item = Problem>) {
+        self.rejected += rejected;
+        self.problems.extend(problems);
         self.problems.truncate(PROBLEMS_LISTED_MAX);
     }
 }
 
 impl<'a> Importer<'a> {
-    fn new(options: &'a ImportOptions, redactor: &'a Redactor, runs: SyncSender<Run>) -> Self {
+    fn new(options: &'a ImportOptions, redactor: &'a Redactor, clock: Clock, runs: SyncSender<Run>) -> Self {
         let (run, file, dump, watched, all, summary) = Default::default();
-        let clock = options.clock();
         Self {
             options,
             redactor,
@@ -167,60 +124,33 @@ impl<'a> Importer<'a> {
     }
 
     /// Like the methods below, returns `None` once nobody takes runs any more.
-    fn take(&mut self, framed: Framed) -> Option<()> {
-        match framed {
-            Framed::File(path) => {
+    fn take(&mut self, fed: Fed) -> Option<()> {
+        match fed {
+            Fed::File(path) => {
                 self.end_file()?;
-                (self.file.path, self.clock) = (path, self.options.clock());
+                self.file.path = path;
             }
-            Framed::Chunk(chunk) => self.read(&chunk)?,
-            Framed::OtherFile => self.skip(OTHER_FILES, 1),
+            Fed::Chunk(findings) => findings.recv().ok()?.into_iter().try_for_each(|finding| self.read(finding))?,
+            Fed::OtherFile => self.skip(OTHER_FILES, 1),
         }
         Some(())
     }
 
-    fn read(&mut self, chunk: &Chunk) -> Option<()> {
-        if chunk.syntax == Syntax::Lines {
-            self.clock.learn(&chunk.bytes);
-        }
-        let same_kind = |a: &Piece, b: &Piece| {
-            matches!(
-                (&a.kind, &b.kind),
-                (PieceKind::Document, PieceKind::Document) | (PieceKind::Item, PieceKind::Item)
-            )
-        };
-        for pieces in chunk.pieces.chunk_by(same_kind) {
-            match &pieces[0].kind {
-                PieceKind::ListEnd(list) => self.end_list(list.clone())?,
-                PieceKind::Broken(problem) => {
-                    let mut harvest = Harvest::new(self.redactor, self.clock);
-                    harvest.reject(pieces[0].line, problem.clone());
-                    self.file.note(&mut harvest);
-                    self.end_list(Vec::new())?;
-                }
-                kind => {
-                    let read: Vec<_> =
-                        pieces.par_chunks(TASK_DOCUMENTS).map(|task| self.translate(chunk, task)).collect();
-                    for (mut harvest, pack) in read {
-                        self.file.has_evidence |=
-                            pack.is_some() || !harvest.records.is_empty() || !harvest.skipped.is_empty();
-                        self.file.note(&mut harvest);
-                        self.gather(harvest)?;
-                        if matches!(kind, PieceKind::Item) { &mut self.file.items } else { &mut self.file.loose }
-                            .extend(pack);
-                    }
-                }
+    fn read(&mut self, finding: Finding) -> Option<()> {
+        match finding {
+            Finding::ListEnd(list) => self.end_list(list),
+            Finding::Broken { line, problem } => {
+                self.file.note(1, [Problem { line, message: problem, file: String::new() }]);
+                self.end_list(Vec::new())
+            }
+            Finding::Documents { mut harvest, untimed, are_items } => {
+                self.file.has_evidence |=
+                    untimed.is_some() || !harvest.records.is_empty() || !harvest.skipped.is_empty();
+                self.file.note(harvest.rejected, mem::take(&mut harvest.problems));
+                if are_items { &mut self.file.items } else { &mut self.file.loose }.extend(untimed);
+                self.gather(*harvest)
             }
         }
-        Some(())
-    }
-
-    fn translate(&self, chunk: &Chunk, pieces: &[Piece]) -> (Harvest<'a>, Option<Pack>) {
-        let mut harvest = Harvest::new(self.redactor, self.clock);
-        harvest.waiting.file = self.file.path.clone();
-        pieces.iter().for_each(|piece| harvest.read_piece(chunk.syntax, piece.line, &chunk.bytes[piece.range.clone()]));
-        let pack = mem::take(&mut harvest.waiting).close();
-        (harvest, pack)
     }
 
     fn end_list(&mut self, mut list: Vec<u8>) -> Option<()> {

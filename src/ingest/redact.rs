@@ -3,10 +3,14 @@
 //! The rules go by field name at any depth, so they hold for pod templates inside any kind.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::hash::Hash;
 use std::ops::Range;
 
+use foldhash::quality::FoldHasher;
 use siphasher::sip::SipHasher24;
 
+use super::memo::Memo;
 use super::scrub::{find_credentials, is_credential_name};
 use crate::event::kinds;
 use crate::json::{Json, Verbatim, close, write_scalar, write_string};
@@ -15,6 +19,10 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const DIGEST_PREFIX: &str = "redacted-";
 /// The prefix, four digits that name the key, a dash, and eight digits of keyed hash.
 const DIGEST_LEN: usize = DIGEST_PREFIX.len() + 13;
+
+thread_local! {
+    static VARIABLES: RefCell<Memo<[u8]>> = RefCell::default();
+}
 
 #[derive(Clone)]
 pub struct Redactor {
@@ -152,11 +160,29 @@ impl Redactor {
             } else if rule != Rule::Dropped {
                 write_string(key, out);
                 out.push(b':');
-                self.write(value, rule, subject, out);
+                match rule == Rule::Variables && subject.verbatim.is_at_hand() {
+                    true => self.write_variables(value, subject, out),
+                    false => self.write(value, rule, subject, out),
+                }
                 out.push(b',');
             }
         }
         close(b'}', out);
+    }
+
+    /// They are long, and replicas have the same.
+    fn write_variables(&self, variables: Json, &Subject { kind, is_custom, .. }: &Subject, out: &mut Vec<u8>) {
+        let hash = |hasher: &mut FoldHasher| {
+            (self.hasher.keys(), kind).hash(hasher);
+            variables.hash_into(hasher);
+        };
+        let redact = || {
+            let (subject, mut text) =
+                (Subject { kind, is_custom, verbatim: Verbatim::default(), ruled: Vec::new() }, Vec::new());
+            self.write(variables, Rule::Variables, &subject, &mut text);
+            text.into()
+        };
+        out.extend_from_slice(&VARIABLES.with_borrow_mut(|memo| memo.get(hash, redact)));
     }
 
     fn write_sensitive(&self, value: Json, rule: Rule, out: &mut Vec<u8>) {

@@ -1,6 +1,5 @@
 //! Checks what a client appends, so that nothing is accepted which could not be replayed.
 
-use bytes::Bytes;
 use kubetwin_storage::Record;
 
 use super::translate::{check_counts, within_limit};
@@ -45,7 +44,7 @@ pub(super) fn echo(
     let [event] = &mut events[..] else { return Err("it does not echo exactly one Event".into()) };
     event.message = redactor.scrub(&event.message).into_owned();
     (body.inferred, body.uid) = (true, subject.uid.clone());
-    within_limit(body.into_record(subject.key().check()?.encode(), time, &events.into_iter().collect(), Bytes::new()))
+    within_limit(body.into_record(&subject.key().check()?.encode(), time, &events.into_iter().collect()))
 }
 
 pub(super) fn statement(new: NewRecord, time: Time, redactor: &Redactor) -> Result<Record, String> {
@@ -69,7 +68,7 @@ pub(super) fn statement(new: NewRecord, time: Time, redactor: &Redactor) -> Resu
     let is_remark = remark || events.iter().all(|event| matches!(event.fact, Some(What::Heartbeat(_))));
     let mut body = Body::new(if is_remark { Role::Remark } else { Role::Statement }, Source::Client);
     body.uid = subject.uid.clone();
-    within_limit(body.into_record(key.encode(), time, &events.into_iter().collect(), Bytes::new()))
+    within_limit(body.into_record(&key.encode(), time, &events.into_iter().collect()))
 }
 
 fn check(event: &Event, kind: &str) -> Result<(), &'static str> {

@@ -13,7 +13,10 @@ pub fn object_len(text: &[u8]) -> Option<usize> {
         // Each bit becomes the parity of the quotes up to it.
         let quoted = [1, 2, 4, 8, 16, 32].into_iter().fold(quotes & !escaped, |bits, shift| bits ^ bits << shift);
         let quoted = if is_in_string { !quoted } else { quoted };
-        let (opening, mut closing, mut closed) = (opening & !quoted, closing & !quoted, 0);
+        let (opening, closing) = (opening & !quoted, closing & !quoted);
+        // Most objects inside a field set are empty, and change nothing.
+        let empty = opening & closing >> 1 & !u64::from(number == 0);
+        let (opening, mut closing, mut closed) = (opening ^ empty, closing ^ empty << 1, 0);
         while closing != 0 {
             closed += 1;
             if depth + (opening & (closing ^ (closing - 1))).count_ones() <= closed {

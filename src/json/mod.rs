@@ -1,6 +1,7 @@
 //! Reads JSON through simd-json's tape, without building a tree.
 
 mod extent;
+mod indent;
 mod patch;
 mod write;
 
@@ -9,9 +10,10 @@ use std::collections::BTreeMap;
 use std::hash::Hasher;
 
 pub use extent::object_len;
+pub use indent::write_like_kubectl;
 pub use patch::patched;
 use simd_json::{Buffers, ErrorType, Node, StaticNode, Tape};
-pub use write::{close, write_compact, write_like_kubectl, write_scalar, write_string};
+pub use write::{close, write_compact, write_scalar, write_string};
 
 use crate::time::Time;
 
@@ -44,6 +46,12 @@ pub fn too_deep() -> String {
     format!("nested deeper than the limit of {DEPTH_MAX} levels")
 }
 
+/// Without an early exit, so that it takes many bytes at a time.
+#[inline]
+pub fn is_printable_ascii(text: &[u8]) -> bool {
+    text.iter().fold(0, |highest, byte| byte.wrapping_sub(b' ').max(highest)) <= b'~' - b' '
+}
+
 /// The text that a document was parsed from, for copying its parts as they were written.
 #[derive(Clone, Copy, Default)]
 pub struct Verbatim<'a> {
@@ -54,8 +62,11 @@ pub struct Verbatim<'a> {
 
 impl<'a> Verbatim<'a> {
     pub fn new(text: &'a [u8], copy_to_parse: &[u8]) -> Self {
-        let is_plain = text.iter().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
-        Self { text, parsed_at: is_plain.then(|| copy_to_parse.as_ptr().addr()) }
+        Self { text, parsed_at: is_printable_ascii(text).then(|| copy_to_parse.as_ptr().addr()) }
+    }
+
+    pub fn is_at_hand(self) -> bool {
+        self.parsed_at.is_some()
     }
 
     /// A field with its comma, given its key and the next one.

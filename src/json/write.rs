@@ -61,43 +61,6 @@ pub fn write_scalar(value: Json, out: &mut Vec<u8>) {
     }
 }
 
-/// Sorted keys and four spaces a level, starting at `depth`. `hidden` names a field to leave out.
-pub fn write_like_kubectl(value: Json, depth: usize, hidden: &[&str], out: &mut Vec<u8>) {
-    let new_line = |depth: usize, out: &mut Vec<u8>| {
-        out.push(b'\n');
-        out.resize(out.len() + 4 * depth, b' ');
-    };
-    let close = |bracket: u8, out: &mut Vec<u8>| {
-        if out.pop_if(|last| *last == b',').is_some() {
-            new_line(depth, out);
-        }
-        out.push(bracket);
-    };
-    if value.is_object() {
-        let mut fields: Vec<_> = value.fields().filter(|(key, _)| hidden != [*key]).collect();
-        fields.sort_unstable_by_key(|(key, _)| *key);
-        out.push(b'{');
-        for (key, field) in fields {
-            new_line(depth + 1, out);
-            write_string(key, out);
-            out.extend(b": ");
-            write_like_kubectl(field, depth + 1, hidden.strip_prefix(&[key]).unwrap_or_default(), out);
-            out.push(b',');
-        }
-        close(b'}', out);
-    } else if value.is_array() {
-        out.push(b'[');
-        for item in value.items() {
-            new_line(depth + 1, out);
-            write_like_kubectl(item, depth + 1, &[], out);
-            out.push(b',');
-        }
-        close(b']', out);
-    } else {
-        write_scalar(value, out);
-    }
-}
-
 pub fn write_compact(value: Json, out: &mut Vec<u8>) {
     if value.is_object() {
         out.push(b'{');

@@ -1,6 +1,6 @@
 //! Carries lazy answers to clients without letting any client hold the server.
 //!
-//! A page is computed on a blocking thread, and only when the client has room for it. Only a few
+//! A page is computed on a blocking thread, at most one ahead of the client. Only a few
 //! calls hold pages at a time. When others are waiting, one whose client has stopped reading is ended.
 
 use std::pin::Pin;
@@ -169,10 +169,9 @@ impl<T: Send + 'static> Outlet<T> {
         V: Send + 'static,
         I: Iterator<Item = Result<V>> + Send + 'static,
     {
-        let Some(mut iterator) = source.take() else { return Ok(None) };
+        let Some(iterator) = source.take() else { return Ok(None) };
         let item;
-        (item, *source) =
-            self.compute(move || Ok(iterator.next().transpose()?.map(|item| (item, iterator)).unzip())).await?;
+        (item, *source) = self.compute(move || advance(iterator)).await?.unzip();
         Ok(item)
     }
 
@@ -182,11 +181,12 @@ impl<T: Send + 'static> Outlet<T> {
         answer: Answer<V>,
         reply: impl Fn(Moment, Vec<V>) -> T,
     ) -> Result<()> {
-        let (mut answer, mut last_moment) = (Some(answer), None);
-        while let Some(Page { moment, items }) = self.pull(&mut answer).await? {
-            if !items.is_empty() || last_moment.as_ref() != Some(&moment) {
-                self.send_page(&moment, items, &reply).await?;
-            }
+        let (mut next, mut last_moment) = (self.compute(move || advance(answer)).await?, None);
+        while let Some((Page { moment, items }, rest)) = next {
+            let is_news = !items.is_empty() || last_moment.as_ref() != Some(&moment);
+            let sent = async { if is_news { self.send_page(&moment, items, &reply).await } else { Ok(()) } };
+            let computed = async { Ok(self.calls.compute(move || advance(rest)).await) };
+            next = tokio::try_join!(computed, sent)?.0?;
             last_moment = Some(moment);
         }
         Ok(())
@@ -210,6 +210,11 @@ impl<T: Send + 'static> Outlet<T> {
         }
         self.send(reply(moment.clone(), page)).await
     }
+}
+
+/// The next item, and the rest.
+fn advance<V, I: Iterator<Item = Result<V>>>(mut items: I) -> Result<Option<(V, I)>> {
+    Ok(items.next().transpose()?.map(|item| (item, items)))
 }
 
 /// tonic applies the client's timeout only until the first reply.

@@ -3,15 +3,19 @@
 //! They are spaced by record count, in step with the size of the cluster. So a query reads a
 //! bounded tail, and checkpoints stay a fixed share of the store.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use kubetwin_storage::{Checkpoint, KeyRange, Log, Snapshot, Window};
+use bytes::Bytes;
+use kubetwin_storage::{Checkpoint, KeyRange, Log, Reader, Record, Snapshot, Window};
 use rayon::prelude::*;
 
 use super::{Tuning, fold};
 use crate::error::Result;
 use crate::event::key;
+use crate::view::SubjectState;
+
+/// Enough to keep the cores busy. The last block of a part is short.
+const PARTS: usize = 16;
 
 pub fn are_due(snapshot: &Snapshot, tuning: Tuning) -> bool {
     snapshot.checkpoints().iter().any(|checkpoint| is_spoiled(snapshot, checkpoint, tuning))
@@ -24,7 +28,7 @@ pub fn update(log: &Log, tuning: Tuning) -> Result<()> {
     let mut done = i64::MIN;
     // Each comes after the last, so this ends even if what is written cannot be read back.
     while let Some(time) = next_time(&log.snapshot(), tuning).filter(|time| *time > done) {
-        make(log, time)?;
+        make(log, time, tuning)?;
         done = time;
     }
     Ok(())
@@ -70,20 +74,35 @@ fn spacing(previous: Option<&Arc<Checkpoint>>, tuning: Tuning) -> u64 {
     tuning.checkpoint_records.max(subjects * tuning.checkpoint_records_per_subject)
 }
 
-fn make(log: &Log, time: i64) -> Result<()> {
+/// In a long log, the objects that exist were last changed all over it. So every so often a checkpoint carries copies
+/// of them, and only the log since then is read for the rest.
+fn needs_copies(snapshot: &Snapshot, time: i64, tuning: Tuning) -> bool {
+    let since = snapshot.copies_at(time).map_or(i64::MIN, |checkpoint| checkpoint.time + 1);
+    let records: u64 = snapshot.density(Window::between(since, time)).iter().map(|(_, records)| records).sum();
+    let subjects = snapshot.checkpoint_at(time).and_then(|checkpoint| checkpoint.keys().ok());
+    subjects.is_some_and(|subjects| records > subjects * tuning.uncopied_records_per_subject)
+}
+
+fn make(log: &Log, time: i64, tuning: Tuning) -> Result<()> {
     let snapshot = log.snapshot();
-    let encode = |piece: &KeyRange| {
-        let mut reader = snapshot.reader();
-        let states = fold::states(&mut reader, piece, time)?;
-        let kept = states.into_iter().filter(|(_, state)| !state.is_spent(time));
-        Ok((kept.map(|(key, state)| (key, fold::encode(&state))).collect::<Vec<_>>(), reader.take_losses()))
+    let has_copies = needs_copies(&snapshot, time, tuning);
+    let start = || log.start_checkpoint(time, snapshot.last_seq(), has_copies);
+    let make_part = |pieces: &[KeyRange]| {
+        let (mut reader, mut part) = (snapshot.reader(), start());
+        let mut add = |reader: &mut Reader, key: &Bytes, state: &SubjectState| {
+            if !state.is_spent(time) {
+                let revision = state.living().and_then(|life| life.revision).filter(|_| has_copies);
+                let copy = revision.map(|revision| reader.evidence(key, revision.seq)).transpose()?.flatten();
+                part.push(Record { entry: state.pack(key.clone()), evidence: copy.unwrap_or_default() });
+            }
+            Ok(())
+        };
+        pieces.iter().try_for_each(|piece| fold::for_each_state(&mut reader, piece, time, &mut add))?;
+        part.end_part(reader.take_losses());
+        Ok(part)
     };
-    let (mut builder, mut losses) = (log.start_checkpoint(time, snapshot.last_seq()), BTreeSet::new());
-    for pieces in fold::pieces(&snapshot, &key::all_subjects(), time)?.chunks(rayon::current_num_threads()) {
-        let (values, lost): (Vec<_>, Vec<_>) = pieces.par_iter().map(encode).collect::<Result<_>>()?;
-        builder.extend(values.into_iter().flatten());
-        losses.extend(lost.into_iter().flatten());
-    }
-    builder.set_losses(losses.into_iter().collect());
-    Ok(log.add_checkpoint(builder)?)
+    let (pieces, mut whole) = (fold::pieces(&snapshot, &key::all_subjects(), time)?, start());
+    let parts = pieces.par_chunks(pieces.len().div_ceil(PARTS)).map(make_part).collect::<Result<Vec<_>>>()?;
+    parts.into_iter().for_each(|part| whole.append(part));
+    Ok(log.add_checkpoint(whole)?)
 }

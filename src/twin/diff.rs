@@ -54,7 +54,7 @@ impl Reading {
                 items: items.concat(),
             })
         };
-        Ok(Box::new([Vec::new()].into_iter().chain(fold::waves(pieces)).map(page)))
+        Ok(Box::new([Vec::new()].into_iter().chain(fold::waves(pieces, fold::Wave::OfObjects)).map(page)))
     }
 }
 

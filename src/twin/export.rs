@@ -13,7 +13,7 @@ use super::{Answer, Page, Reading, fold};
 use crate::api::{Coverage, Event, ExportRequest, Record};
 use crate::error::Result;
 use crate::event::key::Key;
-use crate::event::{CoverageState, Observation, PATCHED, Role, What, kinds};
+use crate::event::{CoverageState, Observation, PATCHED, Request, Role, What, kinds};
 use crate::json::{self, Json};
 use crate::time::Time;
 use crate::view::order;
@@ -40,7 +40,7 @@ impl Reading {
 
         let pieces = ranges.iter().map(|range| fold::pieces(&self.snapshot, range, from - 1));
         let ([earlier, during, reading], cut) = ([self; 3].map(Arc::clone), Arc::new(Cut::new(span)));
-        let grounds = fold::waves(pieces.collect::<Result<Vec<_>>>()?.concat()).map({
+        let grounds = fold::waves(pieces.collect::<Result<Vec<_>>>()?.concat(), fold::Wave::OfObjects).map({
             let cut = cut.clone();
             move |wave| earlier.read_pieces(&wave, |reader, piece| cut.grounds(reader, piece))
         });
@@ -152,6 +152,7 @@ fn record_of(reader: &mut Reader, observation: &Observation) -> Result<Option<Re
 
 fn heading(observation: &Observation) -> Record {
     let Observation { entry, body, .. } = observation;
+    let Request { actor, user_agent, subresource } = body.request().clone();
     let is_echo = body.role() == Role::Remark && !body.notice_name.is_empty();
     Record {
         seq: entry.seq,
@@ -159,11 +160,11 @@ fn heading(observation: &Observation) -> Record {
         subject: Some(observation.key().subject(&body.uid)),
         source: body.source().name().into(),
         r#type: if is_echo { body.watch_type().name().into() } else { String::new() },
-        actor: body.actor.clone(),
-        user_agent: body.user_agent.clone(),
-        subresource: body.subresource.clone(),
+        actor,
+        user_agent,
+        subresource,
         inferred: body.inferred,
-        rewinds: body.rewinds,
+        rewinds: body.rewinds(),
         remark: body.role() == Role::Remark,
         echoed: is_echo.then(|| Key::new(kinds::EVENT, &body.notice_namespace, &body.notice_name).subject("")),
         echoed_version: body.version().filter(|_| is_echo).map(|it| it.to_string()).unwrap_or_default(),

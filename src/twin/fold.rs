@@ -3,7 +3,6 @@
 //! A subject whose records do not simply follow its checkpointed state is folded again, alone,
 //! from further back.
 
-use bincode::config::{Configuration, Limit, LittleEndian, Varint};
 use bytes::Bytes;
 use kubetwin_storage::{Checkpoint, Entry, KeyRange, Reader, Snapshot, Window};
 
@@ -11,8 +10,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::event::Observation;
 use crate::view::{Listener, SubjectState, order};
 
-const ENCODING: Configuration<LittleEndian, Varint, Limit<{ 1 << 30 }>> = bincode::config::standard().with_limit();
-const NOT_PROTOBUF: u8 = 0;
 /// Enough work for a core to be worth handing over, and little enough for a stalled client to hold.
 const BLOCKS_PER_PIECE: usize = 8;
 const KEYS_PER_PIECE: usize = 256;
@@ -33,17 +30,18 @@ impl Progress {
     }
 }
 
-pub fn encode(state: &SubjectState) -> Bytes {
-    bincode::encode_to_vec((NOT_PROTOBUF, state), ENCODING).expect("a vector grows").into()
-}
-
 pub fn observations(entries: impl IntoIterator<Item = Entry>) -> Result<Vec<Observation>> {
     let decode = |entry: Entry| {
-        let seq = entry.seq;
-        Observation::decode(entry)
-            .ok_or_else(|| Error::new(ErrorKind::DataLoss, format!("record {seq} cannot be decoded")))
+        let mut record = Observation::default();
+        decode_over(&mut record, entry).map(|()| record)
     };
     entries.into_iter().map(decode).collect()
+}
+
+#[inline]
+fn decode_over(record: &mut Observation, entry: Entry) -> Result<()> {
+    let seq = entry.seq;
+    record.decode_over(entry).ok_or_else(|| Error::new(ErrorKind::DataLoss, format!("record {seq} cannot be decoded")))
 }
 
 /// Cuts a range into pieces that can be folded apart.
@@ -61,8 +59,15 @@ pub fn pieces_of_window(snapshot: &Snapshot, range: &KeyRange, window: Window) -
     Ok(snapshot.split(range, window, None, BLOCKS_PER_PIECE)?)
 }
 
-/// The pieces to read at a time: first one for each core, for a reader that wants only the start, and then a few.
-pub fn waves(pieces: Vec<KeyRange>) -> impl Iterator<Item = Vec<KeyRange>> {
+/// How many pieces each core takes at a time. A core wastes least on many in a row, but what they give is held in memory.
+#[derive(Clone, Copy)]
+pub enum Wave {
+    OfObjects = 3,
+    OfSummaries = 16,
+}
+
+/// The pieces to read at a time. The first wave has one for each core, for a reader that wants only the start.
+pub fn waves(pieces: Vec<KeyRange>, wave_size: Wave) -> impl Iterator<Item = Vec<KeyRange>> {
     let (mut pieces, mut size) = (pieces.into_iter(), rayon::current_num_threads());
     std::iter::from_fn(move || {
         let (mut wave, mut room) = (Vec::new(), size * KEYS_PER_PIECE);
@@ -72,7 +77,7 @@ pub fn waves(pieces: Vec<KeyRange>) -> impl Iterator<Item = Vec<KeyRange>> {
             room = room.saturating_sub(if piece.is_single() { 1 } else { KEYS_PER_PIECE });
             wave.push(piece);
         }
-        size = 4 * rayon::current_num_threads();
+        size = wave_size as usize * rayon::current_num_threads();
         Some(wave).filter(|wave| !wave.is_empty())
     })
 }
@@ -81,52 +86,80 @@ fn tail_of(checkpoint: Option<&Checkpoint>, until: i64) -> Window {
     checkpoint.map_or(Window::until(until), |checkpoint| checkpoint.tail(until))
 }
 
-/// In order of key.
-pub fn states(reader: &mut Reader, range: &KeyRange, until: i64) -> Result<Vec<(Bytes, SubjectState)>> {
-    states_from(reader, range, until, until, &mut None)
+/// What the last subject was decoded into. The next is much the same, and is decoded over it.
+#[derive(Default)]
+struct Spare {
+    state: SubjectState,
+    records: Vec<Observation>,
 }
 
-/// Starts from a checkpoint no later than `base`, so the listener hears of every change after that.
-fn states_from(
-    reader: &mut Reader,
-    range: &KeyRange,
-    base: i64,
-    until: i64,
-    listener: &mut Listener,
-) -> Result<Vec<(Bytes, SubjectState)>> {
-    let (checkpoint, restored) = restore(reader, range, base);
-    let mut tail = observations(reader.scan(range, tail_of(checkpoint, until))?)?;
-    let mut states = Vec::with_capacity(restored.len());
-    let mut restored = restored.into_iter().peekable();
-    for records in tail.chunk_by_mut(|a, b| a.entry.key == b.entry.key) {
-        let key = records[0].entry.key.clone();
-        states.extend(std::iter::from_fn(|| restored.next_if(|(other, _)| *other < key)));
-        let mut state = restored.next_if(|(other, _)| *other == key).map(|(_, state)| state).unwrap_or_default();
-        extend(reader, &mut state, Progress::of(checkpoint), records, until, listener)?;
-        states.push((key, state));
-    }
-    states.extend(restored);
-    // An observation after `until` can overrule a guess before it, and leaves no trace in the tail.
-    for (key, state) in states.iter_mut().filter(|(_, state)| checkpoint.is_some() && state.rests_on_a_guess()) {
-        if future(reader, key, until)?.iter().any(order::is_observed_revision) {
-            *state = refold(reader, key, i64::MIN, until, &mut None)?;
+type Visit<'a> = dyn FnMut(&mut Reader, &Bytes, &SubjectState) -> Result<()> + 'a;
+
+/// Shows each subject's state in turn, in order of key.
+pub fn for_each_state(reader: &mut Reader, range: &KeyRange, until: i64, visit: &mut Visit) -> Result<()> {
+    let (checkpoint, mut spare) = (reader.snapshot().checkpoint_at(until).map(|it| &**it), Spare::default());
+    let tail = tail_of(checkpoint, until);
+    for slice in reader.snapshot().slices(range, tail, checkpoint)? {
+        for part in reader.narrow(&slice, tail, checkpoint) {
+            fold_from(reader, &part, (until, until), &mut spare, &mut None, visit)?;
         }
     }
+    Ok(())
+}
+
+/// In order of key.
+pub fn states(reader: &mut Reader, range: &KeyRange, until: i64) -> Result<Vec<(Bytes, SubjectState)>> {
+    let mut states = Vec::new();
+    for_each_state(reader, range, until, &mut |_, key, state| {
+        states.push((key.clone(), state.clone()));
+        Ok(())
+    })?;
     Ok(states)
 }
 
-/// Passes over damaged checkpoints, which reading them takes out of use.
-fn restore<'a>(
-    reader: &mut Reader<'a>,
+/// Starts from a checkpoint no later than `base`, so the listener hears of every change after that.
+fn fold_from(
+    reader: &mut Reader,
     range: &KeyRange,
-    base: i64,
-) -> (Option<&'a Checkpoint>, Vec<(Bytes, SubjectState)>) {
-    let decode =
-        |entry: Entry| Some((entry.key, bincode::borrow_decode_from_slice(entry.body.get(1..)?, ENCODING).ok()?.0));
+    (base, until): (i64, i64),
+    spare: &mut Spare,
+    listener: &mut Listener,
+    visit: &mut Visit,
+) -> Result<()> {
+    let (checkpoint, restored) = restore(reader, range, base);
+    let [mut restored, mut tail] = [restored, reader.scan(range, tail_of(checkpoint, until))?].map(Vec::into_iter);
+    while let Some(key) =
+        [&restored, &tail].iter().filter_map(|it| it.as_slice().first()).map(|it| &it.key).min().cloned()
+    {
+        let [packed, unseen] = [&restored, &tail].map(|it| it.as_slice().iter().take_while(|it| it.key == key).count());
+        let state = if packed == 0 { &mut SubjectState::default() } else { &mut spare.state };
+        if restored.by_ref().take(packed).any(|entry| state.unpack(&entry).is_none()) {
+            checkpoint.map(Checkpoint::condemn);
+            let rest = KeyRange { start: key, end: range.end.clone() };
+            return fold_from(reader, &rest, (base, until), spare, listener, visit);
+        }
+        spare.records.resize_with(spare.records.len().max(unseen), Observation::default);
+        let records = &mut spare.records[..unseen];
+        records.iter_mut().zip(&mut tail).try_for_each(|(record, entry)| decode_over(record, entry))?;
+        extend(reader, state, Progress::of(checkpoint), records, until, listener)?;
+        // An observation after `until` can overrule a guess before it, and leaves no trace in the tail.
+        if checkpoint.is_some()
+            && state.rests_on_a_guess()
+            && future(reader, &key, until)?.iter().any(order::is_observed_revision)
+        {
+            *state = refold(reader, &key, i64::MIN, until, &mut None)?;
+        }
+        visit(reader, &key, state)?;
+    }
+    Ok(())
+}
+
+/// Passes over damaged checkpoints, which reading them takes out of use.
+fn restore<'a>(reader: &mut Reader<'a>, range: &KeyRange, base: i64) -> (Option<&'a Checkpoint>, Vec<Entry>) {
     while let Some(checkpoint) = reader.snapshot().checkpoint_at(base) {
-        match reader.restore(checkpoint, range).ok().and_then(|entries| entries.into_iter().map(decode).collect()) {
-            Some(states) => return (Some(checkpoint), states),
-            None => drop(checkpoint.condemn()),
+        match reader.restore(checkpoint, range) {
+            Ok(entries) => return (Some(checkpoint), entries),
+            Err(_) => drop(checkpoint.condemn()),
         }
     }
     (None, Vec::new())
@@ -142,9 +175,11 @@ pub fn extend(
     until: i64,
     listener: &mut Listener,
 ) -> Result<()> {
+    if records.is_empty() {
+        return Ok(());
+    }
     order::arrange(records);
-    let Some(first) = records.first() else { return Ok(()) };
-    let key = &first.entry.key;
+    let key = &records[0].entry.key;
     let earliest = records.iter().map(|record| record.entry.time).min().unwrap_or_default();
     let overrules_guess = state.rests_on_a_guess() && records.iter().any(order::is_observed_revision);
     if earliest <= progress.applied_until {
@@ -167,7 +202,12 @@ pub fn extend(
 }
 
 fn refold(reader: &mut Reader, key: &[u8], base: i64, until: i64, listener: &mut Listener) -> Result<SubjectState> {
-    Ok(states_from(reader, &KeyRange::only(key), base, until, listener)?.pop().unwrap_or_default().1)
+    let mut folded = SubjectState::default();
+    fold_from(reader, &KeyRange::only(key), (base, until), &mut Spare::default(), listener, &mut |_, _, state| {
+        folded.clone_from(state);
+        Ok(())
+    })?;
+    Ok(folded)
 }
 
 pub fn future(reader: &mut Reader, key: &[u8], until: i64) -> Result<Vec<Observation>> {

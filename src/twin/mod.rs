@@ -34,7 +34,7 @@ pub use fleet::{Fleet, Member};
 pub use forensics::{Either, IncidentWatcher};
 pub use history::{Follower, Interest, check_speed};
 use kubetwin_storage::{
-    self as storage, Appended, Disk, Folder, KeyRange, Log, MemoryDisk, MergeLimits, Record, Window,
+    self as storage, Appended, Batch, Disk, Folder, KeyRange, Log, MemoryDisk, MergeLimits, Record, Window,
 };
 pub use object_changes::ObjectChange;
 use parking_lot::Mutex;
@@ -67,6 +67,8 @@ pub struct Tuning {
     /// A checkpoint follows the one before after this many records, or this many for each of its subjects.
     pub checkpoint_records: u64,
     pub checkpoint_records_per_subject: u64,
+    /// A checkpoint carries copies of the objects if there have been more records than this for each subject since the last that did.
+    pub uncopied_records_per_subject: u64,
     /// A checkpoint is made again once this many later arrivals lie before it.
     pub late_records_max: u64,
     /// How many records a replay or an export holds at a time.
@@ -81,7 +83,8 @@ impl Default for Tuning {
             segment: MergeLimits { records: 1 << 18, bytes: 256 << 20, span: u64::MAX },
             seal_bytes: 32 << 20,
             checkpoint_records: 150_000,
-            checkpoint_records_per_subject: 4,
+            checkpoint_records_per_subject: 2,
+            uncopied_records_per_subject: 8,
             late_records_max: 1_000,
             window_records: 50_000,
         }
@@ -205,16 +208,16 @@ impl Twin {
 
     pub fn import(&self, file: impl Read + Send, listed_at: Option<Time>) -> Result<ImportResponse> {
         let Tuning { run_bytes, segment, .. } = self.tuning;
-        let (mut batch, mut counted, mut added, mut cluster) = (self.log.start_batch(), Vec::new(), 0, None);
+        let (mut batch, mut counted, mut added, mut cluster) = (Batch::default(), Vec::new(), 0, None);
         let mut opens = i64::MAX;
         let store = |run: Run| {
             opens = opens.min(run.opens);
             self.admit(&run.records, &mut cluster)?;
             counted.extend(run.records.iter().map(ingest::is_read_from_file));
             batch.add_run(&run.records)?;
-            if run.is_last || batch.records() >= segment.records || batch.bytes() >= segment.bytes {
-                let full = std::mem::replace(&mut batch, self.log.start_batch());
-                let appended = self.log.append_segment(full, std::mem::replace(&mut opens, i64::MAX))?;
+            if run.is_last || batch.is_full(segment) {
+                let appended =
+                    self.log.append_segment(std::mem::take(&mut batch), std::mem::replace(&mut opens, i64::MAX))?;
                 added += appended.iter().zip(counted.drain(..)).filter(|(it, counts)| it.is_new && *counts).count();
             }
             Ok(())

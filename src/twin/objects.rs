@@ -6,8 +6,9 @@ use std::sync::Arc;
 use kubetwin_storage::{KeyRange, Reader, Window};
 use rayon::prelude::*;
 
+use super::fold::{self, Wave};
 use super::reading::{Doubts, Found};
-use super::{Answer, Page, Reading, fold};
+use super::{Answer, Page, Reading};
 use crate::analysis::fields::FieldSelector;
 use crate::api::{GetObjectsRequest, Object, Scope, Subject};
 use crate::error::{Error, Result};
@@ -57,7 +58,7 @@ impl Reading {
                 KeyRange::only(&Key::new(&kind, &after.namespace, &after.name).encode()).end.unwrap_or_default();
             ranges = ranges.iter().filter_map(|range| range.from(&start)).collect();
         }
-        let answer = self.select(&kind, &scope, &ranges, at, object)?;
+        let answer = self.select(&kind, &scope, &ranges, (at, Wave::OfObjects), object)?;
         Ok((kind, answer))
     }
 
@@ -67,14 +68,15 @@ impl Reading {
         kind: &str,
         scope: &Scope,
         ranges: &[KeyRange],
-        at: i64,
+        (at, wave): (i64, Wave),
         map: impl Fn(&mut Reader, &[u8], &Life) -> Result<Option<T>> + Send + Sync + 'static,
     ) -> Result<Answer<T>> {
         let (name, selector) = (scope.name.clone(), scope.label_selector.parse::<Selector>()?);
-        let mut found = self.scan(ranges, at, move |reader, key, life| {
-            let is_picked = (name.is_empty() || Key::decode(key).name == name) && selector.selects(life.metadata());
-            if is_picked { map(reader, key, life) } else { Ok(None) }
-        })?;
+        let mut found =
+            self.scan(ranges, (at, wave), move |items: &mut Vec<T>, reader: &mut Reader, key: &[u8], life: &Life| {
+                let is_picked = (name.is_empty() || Key::decode(key).name == name) && selector.selects(life.metadata());
+                Ok(is_picked && map(reader, key, life)?.map(|item| items.push(item)).is_some())
+            })?;
         let (reading, owned_kind, namespace) = (self.clone(), kind.to_owned(), scope.namespace.clone());
         let page = move |Found { items, doubts }| Page {
             moment: reading.moment(at, &namespace, &[(&owned_kind, &doubts)]),

@@ -65,7 +65,7 @@ impl Reading {
         }
         if request.after.is_empty() && !request.details {
             let mut nodes = BTreeMap::new();
-            for wave in fold::waves(self.pieces_of_span(&self.keys(NODE, "", ""), span)?) {
+            for wave in fold::waves(self.pieces_of_span(&self.keys(NODE, "", ""), span)?, fold::Wave::OfObjects) {
                 nodes.extend(self.roster(&wave, span, |_, _| Some(()))?);
                 if nodes.len() > LANES_MAX {
                     break;
@@ -127,7 +127,7 @@ impl Reading {
             _ => zones.get(&member.node).cloned().unwrap_or_default(),
         };
         let mut members = Vec::new();
-        for wave in fold::waves(self.pieces_of_span(&ranges, span)?) {
+        for wave in fold::waves(self.pieces_of_span(&ranges, span)?, fold::Wave::OfObjects) {
             let found =
                 self.roster(&wave, span, member)?.into_iter().map(|(key, member)| (group_of(&member), key, member));
             members.extend(found.filter(|(group, key, _)| (&**group, &**key) > (after_group, after_key.as_bytes())));

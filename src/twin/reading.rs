@@ -8,8 +8,9 @@ use bytes::Bytes;
 use kubetwin_storage::{FORMAT_VERSION, KeyRange, Loss, Reader, Snapshot};
 use rayon::prelude::*;
 
+use super::Tuning;
 use super::cursor::Cursor;
-use super::{Tuning, fold};
+use super::fold::{self, Wave};
 use crate::api::point::Point as PointKind;
 use crate::api::{Gap, Moment, Point, StatusResponse};
 use crate::error::{Error, ErrorKind, Result};
@@ -17,7 +18,7 @@ use crate::event::key::Key;
 use crate::event::{Fact, Observation, kinds};
 use crate::time::Time;
 use crate::view::coverage::{self, About, Coverage};
-use crate::view::{Cluster, Life};
+use crate::view::{Cluster, Life, SubjectState};
 
 const LIVE_SUBJECTS_PER_PIECE: usize = 1024;
 
@@ -36,6 +37,11 @@ pub struct Page<T> {
 
 /// Has at least one page. The work for a page is done when it is asked for.
 pub type Answer<T> = Box<dyn Iterator<Item = Result<Page<T>>> + Send>;
+
+/// Adds to what a piece of the keys has given so far, and says whether the answer rests on this object.
+pub(super) trait Gather<T>: Fn(&mut Vec<T>, &mut Reader, &[u8], &Life) -> Result<bool> + Send + Sync {}
+
+impl<T, G: Fn(&mut Vec<T>, &mut Reader, &[u8], &Life) -> Result<bool> + Send + Sync> Gather<T> for G {}
 
 /// What some subjects gave, and what is doubtful about it.
 pub(super) struct Found<T> {
@@ -201,28 +207,30 @@ impl Reading {
         }
     }
 
-    /// Maps the objects that existed at a time, in order of key, a few pieces for each core at once.
-    pub(super) fn scan<T: Send, M>(
+    /// Visits the objects that existed at a time, in order of key, a wave of pieces at once.
+    pub(super) fn scan<T: Send, G: Gather<T>>(
         self: &Arc<Self>,
         ranges: &[KeyRange],
-        at: i64,
-        map: M,
-    ) -> Result<impl Iterator<Item = Result<Found<T>>> + Send + use<T, M>>
-    where
-        M: Fn(&mut Reader, &[u8], &Life) -> Result<Option<T>> + Send + Sync,
-    {
+        (at, wave): (i64, Wave),
+        gather: G,
+    ) -> Result<impl Iterator<Item = Result<Found<T>>> + Send + use<T, G>> {
         let reading = self.clone();
-        let pieces = ranges.iter().map(|range| self.pieces(range, at)).collect::<Result<Vec<_>>>()?.concat();
-        Ok(fold::waves(pieces).map(move |wave| {
-            let (scan, reader) = (
-                |reader: &mut Reader, piece| reading.scan_piece(reader, piece, at, &map),
-                || reading.snapshot.reader(),
-            );
-            match &wave[..] {
-                [only] => scan(&mut reader(), only),
-                _ => Ok(wave.par_iter().map_init(reader, scan).collect::<Result<Vec<_>>>()?.into_iter().collect()),
-            }
-        }))
+        Ok(fold::waves(self.pieces(ranges, at)?, wave).map(move |pieces| reading.scan_pieces(&pieces, at, &gather)))
+    }
+
+    /// The same, all at once.
+    pub(super) fn scan_all<T: Send>(&self, ranges: &[KeyRange], at: i64, gather: impl Gather<T>) -> Result<Found<T>> {
+        self.scan_pieces(&self.pieces(ranges, at)?, at, &gather)
+    }
+
+    fn scan_pieces<T: Send>(&self, pieces: &[KeyRange], at: i64, gather: &impl Gather<T>) -> Result<Found<T>> {
+        let scan = |reader: &mut Reader, piece| self.scan_piece(reader, piece, at, gather);
+        match pieces {
+            [only] => scan(&mut self.snapshot.reader(), only),
+            _ => Ok(Found::from_iter(
+                pieces.par_iter().map_init(|| self.snapshot.reader(), scan).collect::<Result<Vec<_>>>()?,
+            )),
+        }
     }
 
     pub(super) fn collect<T: Send>(
@@ -231,7 +239,9 @@ impl Reading {
         at: i64,
         map: impl Fn(Key, &Life) -> Option<T> + Send + Sync,
     ) -> Result<Found<T>> {
-        self.scan(ranges, at, |_, key, life| Ok(map(Key::decode(key), life)))?.collect()
+        self.scan_all(ranges, at, |items: &mut Vec<T>, _: &mut Reader, key: &[u8], life: &Life| {
+            Ok(map(Key::decode(key), life).map(|item| items.push(item)).is_some())
+        })
     }
 
     /// The state of some ranges of subjects at a time. It may hold others too.
@@ -248,10 +258,13 @@ impl Reading {
         self.live.as_ref().filter(|_| self.snapshot.span().is_none_or(|(_, end)| at >= end))
     }
 
-    fn pieces(&self, range: &KeyRange, at: i64) -> Result<Vec<KeyRange>> {
-        let Some(live) = self.live_at(at) else { return fold::pieces(&self.snapshot, range, at) };
-        let keys = live.cluster.subjects.range::<_, Bytes>(bounds(range)).map(|(key, _)| key.clone());
-        Ok(range.cut_at(keys.step_by(LIVE_SUBJECTS_PER_PIECE).skip(1).collect()))
+    fn pieces(&self, ranges: &[KeyRange], at: i64) -> Result<Vec<KeyRange>> {
+        let cut = |range: &KeyRange| {
+            let Some(live) = self.live_at(at) else { return fold::pieces(&self.snapshot, range, at) };
+            let keys = live.cluster.subjects.range::<_, Bytes>(bounds(range)).map(|(key, _)| key.clone());
+            Ok(range.cut_at(keys.step_by(LIVE_SUBJECTS_PER_PIECE).skip(1).collect()))
+        };
+        Ok(ranges.iter().map(cut).collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn scan_piece<T>(
@@ -259,20 +272,23 @@ impl Reading {
         reader: &mut Reader,
         piece: &KeyRange,
         at: i64,
-        map: &impl Fn(&mut Reader, &[u8], &Life) -> Result<Option<T>>,
+        gather: &impl Gather<T>,
     ) -> Result<Found<T>> {
-        let live = self.live_at(at);
-        let folded = if live.is_some() { Vec::new() } else { fold::states(reader, piece, at)? };
-        let tracked = live.into_iter().flat_map(|live| live.cluster.subjects.range::<_, Bytes>(bounds(piece)));
-        let mut found = Found { items: Vec::new(), doubts: Doubts::default() };
-        for (key, state) in
-            tracked.map(|(key, it)| (key, &it.state)).chain(folded.iter().map(|(key, state)| (key, state)))
-        {
-            let Some(life) = state.living() else { continue };
-            if let Some(item) = map(reader, key, life)? {
-                found.items.push(item);
+        let (live, mut found) = (self.live_at(at), Found { items: Vec::new(), doubts: Doubts::default() });
+        let mut visit = |reader: &mut Reader, key: &Bytes, state: &SubjectState| {
+            if let Some(life) = state.living()
+                && gather(&mut found.items, reader, key, life)?
+            {
                 found.doubts.oldest_sighting = found.doubts.oldest_sighting.min(life.seen);
             }
+            Ok(())
+        };
+        if let Some(live) = live {
+            reader.expect_objects_of(at);
+            let mut tracked = live.cluster.subjects.range::<_, Bytes>(bounds(piece));
+            tracked.try_for_each(|(key, it)| visit(reader, key, &it.state))?;
+        } else {
+            fold::for_each_state(reader, piece, at, &mut visit)?;
         }
         found.doubts.losses = reader.take_losses();
         found.doubts.losses.extend(live.iter().flat_map(|live| live.losses.iter().cloned()));

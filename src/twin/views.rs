@@ -1,11 +1,15 @@
 //! Pod conditions and spread skew at a moment.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use foldhash::HashSet;
 use kubetwin_storage::{KeyRange, Reader};
+use prost::Message;
 use rayon::prelude::*;
 
+use super::fold::Wave;
 use super::reading::{Doubts, Found};
 use super::{Answer, Page, Reading};
 use crate::api::{GetConditionsRequest, GetSkewRequest, PodConditions, Scope, SkewGroup};
@@ -14,33 +18,37 @@ use crate::event::key::Key;
 use crate::event::kinds::{self, NODE, POD};
 use crate::time::Time;
 use crate::view::Life;
-use crate::view::conditions::{conditions, is_silent};
+use crate::view::conditions::{is_silent, write_conditions};
 use crate::view::owner::{INTERMEDIATE_KINDS, Owners};
-use crate::view::skew::{self, Measure, Nodes, Spread};
+use crate::view::skew::{self, Measure, Nodes, Replicas, Spread};
 
 /// A page ends once its groups list this many domains and nodes.
 const DOMAINS_PER_PAGE: usize = 50_000;
 
-impl Reading {
-    pub fn conditions(self: &Arc<Self>, request: GetConditionsRequest) -> Result<Answer<PodConditions>> {
-        self.conditions_at(&request.scope.unwrap_or_default(), self.resolve(request.at)?)
-    }
+thread_local! {
+    /// The last pod's conditions, and their encoding.
+    static SPARE: Cell<Option<(Box<PodConditions>, Vec<u8>)>> = const { Cell::new(None) };
+}
 
-    pub(super) fn conditions_at(self: &Arc<Self>, scope: &Scope, at: i64) -> Result<Answer<PodConditions>> {
-        let pod = |_: &mut Reader, key: &[u8], life: &Life| Ok(Some(conditions(Key::decode(key), life)));
-        let (reading, mut heard) = (self.clone(), None::<HashSet<String>>);
-        Ok(Box::new(self.select(POD, scope, &self.keys(POD, &scope.namespace, &scope.name), at, pod)?.map(
-            move |page| {
-                let mut page = page?;
-                match (&mut page.items[..], &heard) {
-                    (pods @ ([] | [_]), None) => reading.mark_stale(pods, at)?,
-                    (pods, Some(heard)) => reading.mark_stale_among(pods, heard),
-                    (pods, None) => reading
-                        .mark_stale_among(pods, heard.insert(reading.heard_nodes(&reading.keys(NODE, "", ""), at)?)),
-                }
-                Ok(page)
-            },
-        )))
+impl Reading {
+    /// Each item is an encoded `PodConditions`.
+    pub fn conditions(self: &Arc<Self>, request: GetConditionsRequest) -> Result<Answer<Bytes>> {
+        let (scope, at, reading) = (request.scope.unwrap_or_default(), self.resolve(request.at)?, self.clone());
+        let all_heard = scope.name.is_empty().then(|| self.heard_nodes(&self.keys(NODE, "", ""), at)).transpose()?;
+        let pod = move |_: &mut Reader, key: &[u8], life: &Life| {
+            let (mut pod, mut encoded) = SPARE.take().unwrap_or_default();
+            write_conditions(Key::decode(key), life, &mut pod);
+            match &all_heard {
+                Some(heard) => pod.stale = is_stale(&pod, heard.as_ref()),
+                None => reading.mark_stale(std::slice::from_mut(&mut *pod), at)?,
+            }
+            encoded.clear();
+            pod.encode_raw(&mut encoded);
+            let item = Bytes::copy_from_slice(&encoded);
+            SPARE.set(Some((pod, encoded)));
+            Ok(Some(item))
+        };
+        self.select(POD, &scope, &self.keys(POD, &scope.namespace, &scope.name), (at, Wave::OfSummaries), pod)
     }
 
     /// Looks up only these pods' nodes.
@@ -48,22 +56,15 @@ impl Reading {
         let nodes: std::collections::BTreeSet<_> =
             pods.iter().map(|pod| &pod.node).filter(|node| !node.is_empty()).collect();
         let keys: Vec<_> = nodes.into_iter().flat_map(|node| self.keys(NODE, "", node)).collect();
-        self.mark_stale_among(pods, &self.heard_nodes(&keys, at)?);
+        let heard = self.heard_nodes(&keys, at)?;
+        pods.iter_mut().for_each(|pod| pod.stale = is_stale(pod, heard.as_ref()));
         Ok(())
     }
 
-    /// A record with no Nodes at all cannot tell which are silent.
-    fn mark_stale_among(&self, pods: &mut [PodConditions], heard: &HashSet<String>) {
-        let has_nodes = self.snapshot.families().contains_key(NODE);
-        for pod in pods.iter_mut().filter(|pod| !pod.node.is_empty() && !matches!(&*pod.phase, "Succeeded" | "Failed"))
-        {
-            pod.stale = has_nodes && !heard.contains(&pod.node);
-        }
-    }
-
-    fn heard_nodes(self: &Arc<Self>, keys: &[KeyRange], at: i64) -> Result<HashSet<String>> {
+    /// `None` for a record with no Nodes at all, which cannot tell which are silent.
+    fn heard_nodes(self: &Arc<Self>, keys: &[KeyRange], at: i64) -> Result<Option<HashSet<String>>> {
         let heard = self.collect(keys, at, |key, node| (!is_silent(node)).then(|| key.name.to_owned()))?;
-        Ok(heard.items.into_iter().collect())
+        Ok(self.snapshot.families().contains_key(NODE).then(|| heard.items.into_iter().collect()))
     }
 
     /// The node of a pod that exists now, if the views are live.
@@ -124,14 +125,22 @@ impl Reading {
         at: i64,
     ) -> Result<Found<Spread>> {
         let owners = self.owners(namespace, at)?;
-        let pod = |key: Key, life: &Life| Some((key.namespace.to_owned(), skew::Pod::new(key, life)?));
-        let Found { items: pods, doubts } = self.collect(&self.keys(POD, namespace, ""), at, pod)?;
+        let gather = |found: &mut Vec<(String, Replicas)>, _: &mut Reader, key: &[u8], life: &Life| {
+            let (key, is_counted) = (Key::decode(key), skew::Pod::is_counted(life));
+            let last = found.last_mut().filter(|(namespace, _)| namespace == key.namespace);
+            if is_counted && !last.is_some_and(|(_, replicas)| replicas.take_in(life, nodes)) {
+                found.push((key.namespace.into(), Replicas::of(skew::Pod::in_any_state(key, life), nodes)));
+            }
+            Ok(is_counted)
+        };
+        let Found { items: pods, doubts } = self.scan_all(&self.keys(POD, namespace, ""), at, gather)?;
         let (mut pods, mut namespaces) = (pods.into_iter().peekable(), Vec::new());
         while let Some(namespace) = pods.peek().map(|(namespace, _)| namespace.clone()) {
             let inside = std::iter::from_fn(|| pods.next_if(|(other, _)| *other == namespace).map(|(_, pod)| pod));
             namespaces.push((inside.collect::<Vec<_>>(), namespace));
         }
-        let spread = |(pods, namespace): (_, String)| Spread::new(&namespace, pods, nodes.clone(), &owners, measure);
+        let spread =
+            |(pods, namespace): (_, String)| Spread::of_replicas(&namespace, pods, nodes.clone(), &owners, measure);
         let spreads = namespaces.into_par_iter().map(spread).filter(|spread| !spread.is_empty()).collect();
         Ok(Found { items: spreads, doubts })
     }
@@ -148,6 +157,11 @@ impl Reading {
             format!("no pod of a workload {} had a spread constraint at {}", scope.name, Time::from_nanos(at));
         Ok(Error::not_found(message).hint(hint))
     }
+}
+
+fn is_stale(pod: &PodConditions, heard_nodes: Option<&HashSet<String>>) -> bool {
+    let is_on_a_node = !pod.node.is_empty() && !matches!(&*pod.phase, "Succeeded" | "Failed");
+    is_on_a_node && heard_nodes.is_some_and(|heard| !heard.contains(&pod.node))
 }
 
 pub(super) fn page_of(groups: &mut impl Iterator<Item = SkewGroup>) -> Vec<SkewGroup> {

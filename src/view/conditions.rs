@@ -1,6 +1,8 @@
 //! A pod's conditions: as the cluster reported them, and as the kubelet's rules give them for the
 //! events. The rules are those of `pkg/kubelet/status/generate.go`.
 
+use smallvec::SmallVec;
+
 use super::life::{Cited, Life};
 use super::pod::{Container, Pod, reported_phase};
 use super::slot::Slot;
@@ -21,38 +23,62 @@ const INSIDE_SANDBOX: [&str; 8] = [
     "CrashLoopBackOff",
 ];
 
+const STANDARD: [&str; 6] =
+    ["PodScheduled", SANDBOX_CONDITION, "Initialized", "ContainersReady", "Ready", "DisruptionTarget"];
+
 /// Leaves `stale` to the caller, which knows the nodes.
 pub fn conditions(key: Key, life: &Life) -> PodConditions {
+    let mut conditions = PodConditions::default();
+    write_conditions(key, life, &mut conditions);
+    conditions
+}
+
+/// The same, over another pod's and in the memory that they have.
+pub fn write_conditions(key: Key, life: &Life, out: &mut PodConditions) {
     let pod = Pod::new(life);
-    let on_node = |derive: fn(&Pod) -> Derived| if pod.is_bound() { derive(&pod) } else { Derived::default() };
-    let derived = [
-        ("PodScheduled", pod.scheduled()),
-        (SANDBOX_CONDITION, on_node(|pod| pod.sandbox())),
-        ("Initialized", on_node(|pod| pod.initialized())),
-        ("ContainersReady", on_node(|pod| pod.containers_ready())),
-        ("Ready", on_node(|pod| pod.ready())),
-        ("DisruptionTarget", pod.disruption()),
-    ];
-    let standard = derived.each_ref().map(|(name, _)| *name);
-    let others = life.stated().iter().filter_map(|cited| match Slot::of(&cited.fact) {
-        Slot::Condition(name) if !standard.contains(&name) && name != OLD_SANDBOX_CONDITION => Some(name),
-        _ => None,
-    });
-    let mut others: Vec<_> = others.chain(pod.declared.readiness_gates.iter().map(|gate| &**gate)).collect();
+    let on_node = || {
+        let containers = pod.containers_ready();
+        [pod.sandbox(), pod.initialized(), containers.clone(), pod.ready(containers)]
+    };
+    let [sandbox, initialized, containers, ready] = pod.is_bound().then(on_node).unwrap_or_default();
+    let derived = [pod.scheduled(), sandbox, initialized, containers, ready, pod.disruption()];
+    let (mut reported, mut under_older_name) = ([None; STANDARD.len()], None);
+    let mut others =
+        Vec::from_iter(pod.declared.readiness_gates.iter().map(|gate| &**gate).filter(|it| !STANDARD.contains(it)));
+    for cited in life.stated().iter().rev() {
+        let Slot::Condition(name) = Slot::of(&cited.fact) else { continue };
+        match STANDARD.iter().position(|standard| *standard == name) {
+            Some(at) => reported[at] = Some(cited),
+            None if name == OLD_SANDBOX_CONDITION => under_older_name = Some(cited),
+            None => others.push(name),
+        }
+    }
+    reported[1] = reported[1].or(under_older_name);
     others.sort_unstable();
     others.dedup();
-    others.retain(|name| !standard.contains(name));
-    let all = derived.into_iter().chain(others.into_iter().map(|name| (name, Derived::default())));
-    PodConditions {
-        namespace: key.namespace.into(),
-        name: key.name.into(),
-        uid: life.uid.clone(),
-        node: life.node_name().into(),
-        phase: pod.phase.into(),
-        terminating: life.is_terminating(),
-        conditions: all.map(|(name, derived)| side_by_side(name, pod.reported(name), derived)).collect(),
-        stale: false,
-        inferred: life.revision.is_some_and(|revision| revision.inferred),
+
+    let PodConditions { namespace, name, uid, node, phase, terminating, conditions, stale, inferred } = out;
+    for (field, text) in
+        [(namespace, key.namespace), (name, key.name), (uid, &life.uid), (node, life.node_name()), (phase, pod.phase)]
+    {
+        set(field, text);
+    }
+    (*terminating, *stale, *inferred) = (life.is_terminating(), false, life.revision.is_some_and(|it| it.inferred));
+    conditions.resize_with(STANDARD.len() + others.len(), PodCondition::default);
+    for (at, condition) in conditions.iter_mut().enumerate() {
+        match at.checked_sub(STANDARD.len()).map(|at| others[at]) {
+            None => side_by_side(STANDARD[at], reported[at], &derived[at], condition),
+            Some(name) => side_by_side(name, life.condition(name), &Derived::default(), condition),
+        }
+    }
+}
+
+/// Most are empty.
+#[inline]
+fn set(field: &mut String, text: &str) {
+    field.clear();
+    if !text.is_empty() {
+        field.push_str(text);
     }
 }
 
@@ -63,7 +89,8 @@ pub fn is_silent(node: &Life) -> bool {
 
 /// As Services see it where the cluster said, and otherwise by the rules.
 pub fn is_ready(life: &Life) -> bool {
-    life.condition("Ready").map_or_else(|| Pod::new(life).ready().status == "True", |ready| ready.status() == "True")
+    let derive = |pod: Pod| pod.ready(pod.containers_ready()).status;
+    life.condition("Ready").map_or_else(|| derive(Pod::new(life)), Cited::status) == "True"
 }
 
 pub fn has_sandbox(pod: &Pod) -> bool {
@@ -83,34 +110,32 @@ pub fn is_terminal(life: &Life) -> bool {
     matches!(reported_phase(life).unwrap_or_else(|| Pod::new(life).phase), "Succeeded" | "Failed")
 }
 
-fn side_by_side(name: &str, reported: Option<&Cited>, mut derived: Derived) -> PodCondition {
+fn side_by_side(name: &str, reported: Option<&Cited>, derived: &Derived, out: &mut PodCondition) {
     let (status, since) = reported.map_or(("", None), |cited| (cited.status(), cited.fact.at));
     // Only the sandbox has signs that are better than the kubelet's own stamp.
-    let trusts_report = status == derived.status && (name != SANDBOX_CONDITION || derived.since.is_none());
-    derived.evidence.extend(reported.map(|cited| cited.seq));
-    derived.evidence.sort_unstable();
-    derived.evidence.dedup();
-    PodCondition {
-        r#type: name.into(),
-        reported: status.into(),
-        reported_reason: reported.map(|cited| cited.fact.reason.clone()).unwrap_or_default(),
-        reported_message: reported.map(|cited| cited.fact.message.clone()).unwrap_or_default(),
-        reported_since: since,
-        derived: derived.status.into(),
-        derived_reason: derived.reason,
-        derived_message: derived.message,
-        derived_since: if trusts_report { since.or(derived.since) } else { derived.since },
-        evidence: derived.evidence,
-    }
+    let trusts_report =
+        since.is_some() && status == derived.status && (name != SANDBOX_CONDITION || derived.since.is_none());
+    (out.reported_since, out.derived_since) = (since, if trusts_report { since } else { derived.since });
+    set(&mut out.r#type, name);
+    set(&mut out.reported, status);
+    set(&mut out.reported_reason, reported.map_or("", |cited| &cited.fact.reason));
+    set(&mut out.reported_message, reported.map_or("", |cited| &cited.fact.message));
+    set(&mut out.derived, derived.status);
+    set(&mut out.derived_reason, &derived.reason);
+    set(&mut out.derived_message, &derived.message);
+    out.evidence.clear();
+    out.evidence.extend(derived.evidence.iter().copied().chain(reported.map(|cited| cited.seq)));
+    out.evidence.sort_unstable();
+    out.evidence.dedup();
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Derived {
     status: &'static str,
     reason: String,
     message: String,
     since: Option<Time>,
-    evidence: Vec<u64>,
+    evidence: SmallVec<[u64; 4]>,
 }
 
 impl Derived {
@@ -138,11 +163,6 @@ impl Derived {
 }
 
 impl Pod<'_> {
-    fn reported(&self, name: &str) -> Option<&Cited> {
-        let older_name = || self.life.condition(OLD_SANDBOX_CONDITION).filter(|_| name == SANDBOX_CONDITION);
-        self.life.condition(name).or_else(older_name)
-    }
-
     fn scheduled(&self) -> Derived {
         let placed = self.life.get(Slot::Placed);
         let (state, event) = match placed.map(|cited| (&cited.fact.fact, &cited.fact)) {
@@ -228,8 +248,7 @@ impl Pod<'_> {
         }
     }
 
-    fn ready(&self) -> Derived {
-        let containers = self.containers_ready();
+    fn ready(&self, containers: Derived) -> Derived {
         if containers.status != "True" {
             return containers;
         }
@@ -276,6 +295,7 @@ impl Pod<'_> {
         is_done: impl Fn(&Container<'b>) -> bool,
         adjective: &str,
     ) -> Option<String> {
+        containers.clone().find(|it| !is_done(it))?;
         let part = |adjective: &str, is_known: bool| {
             let behind = containers.clone().filter(|it| it.is_known() == is_known && !is_done(it));
             let names: Vec<_> = behind.map(|container| container.name).collect();

@@ -17,7 +17,7 @@ pub struct Cited {
 }
 
 /// The record that holds the object as it now is, or that removed it.
-#[derive(Clone, Copy, Debug, PartialEq, Encode, BorrowDecode)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Revision {
     pub seq: u64,
     pub time: i64,
@@ -25,7 +25,7 @@ pub struct Revision {
     pub is_watched: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Life {
     pub uid: String,
     pub created: Option<i64>,

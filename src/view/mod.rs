@@ -7,6 +7,7 @@ pub mod coverage;
 mod life;
 pub mod order;
 pub mod owner;
+mod packed;
 pub mod placement;
 pub mod pod;
 mod sandbox;

@@ -90,14 +90,15 @@ pub fn arrange(history: &mut [Observation]) {
 fn share_actors(history: &mut [Observation]) {
     for at in 1..history.len() {
         let (earlier, [entry, ..]) = history.split_at_mut(at) else { continue };
-        if entry.body.actor.is_empty() || entry.body.role() != Role::Revision {
+        if entry.body.request().actor.is_empty() || entry.body.role() != Role::Revision {
             continue;
         }
         for twin in earlier.iter_mut().rev().take_while(|it| entry.time - it.time < SECOND) {
-            if twin.body.actor.is_empty() && twin.body.role() == Role::Revision && rank(&twin.body) == rank(&entry.body)
+            if twin.body.request().actor.is_empty()
+                && twin.body.role() == Role::Revision
+                && rank(&twin.body) == rank(&entry.body)
             {
-                let Body { actor, user_agent, subresource, .. } = entry.body.clone();
-                (twin.body.actor, twin.body.user_agent, twin.body.subresource) = (actor, user_agent, subresource);
+                twin.body.request.clone_from(&entry.body.request);
             }
         }
     }

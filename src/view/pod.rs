@@ -78,27 +78,34 @@ impl<'a> Container<'a> {
 impl<'a> Pod<'a> {
     pub fn new(life: &'a Life) -> Self {
         let declared = life.get(Slot::Declared).and_then(|cited| cited.fact.pod()).unwrap_or(&UNDECLARED);
-        let mut named: Vec<_> = declared
-            .containers
-            .iter()
-            .map(|it| (&*it.name, it.kind(), it.has_readiness_probe, it.has_startup_probe))
-            .collect();
-        // A client may speak of containers that it never declared.
-        for container in life.stated().iter().filter_map(Cited::container) {
-            if !named.iter().any(|(name, ..)| *name == container.name) {
-                named.push((&container.name, container.kind(), false, false));
-            }
-        }
-        let containers = named.into_iter().map(|(name, kind, has_readiness_probe, has_startup_probe)| Container {
+        let container = |name: &'a str, kind, has_readiness_probe, has_startup_probe| Container {
             name,
             kind: if kind == ContainerKind::Unspecified { ContainerKind::Regular } else { kind },
             has_readiness_probe,
             has_startup_probe,
-            run: life.get(Slot::Run(name)),
-            readiness: life.get(Slot::Readiness(name)),
-            exit: life.get(Slot::Exit(name)),
-        });
-        let containers = containers.filter(|container| container.kind != ContainerKind::Ephemeral).collect();
+            run: None,
+            readiness: None,
+            exit: None,
+        };
+        let named = declared.containers.iter();
+        let mut containers = Vec::from_iter(
+            named.map(|it| container(&it.name, it.kind(), it.has_readiness_probe, it.has_startup_probe)),
+        );
+        for (cited, stated) in life.stated().iter().filter_map(|cited| Some((cited, cited.container()?))) {
+            // A client may speak of containers that it never declared.
+            if containers.iter().all(|it| it.name != stated.name) {
+                containers.push(container(&stated.name, stated.kind(), false, false));
+            }
+            for it in containers.iter_mut().filter(|it| it.name == stated.name) {
+                match Slot::of(&cited.fact) {
+                    Slot::Run(_) => it.run = it.run.or(Some(cited)),
+                    Slot::Readiness(_) => it.readiness = it.readiness.or(Some(cited)),
+                    Slot::Exit(_) => it.exit = it.exit.or(Some(cited)),
+                    _ => {}
+                }
+            }
+        }
+        containers.retain(|container| container.kind != ContainerKind::Ephemeral);
         let mut pod = Self { life, declared, containers, phase: "", phase_due: "" };
         let ending = if life.is_terminating() { "Never" } else { &declared.restart_policy };
         pod.phase = reported_phase(life).unwrap_or_else(|| pod.derive_phase(ending));

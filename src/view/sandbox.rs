@@ -56,7 +56,7 @@ fn is_up(cited: &Cited) -> bool {
 /// At most three signs, oldest first: the last of the previous state, and the first and the last
 /// of the present one.
 #[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
-pub(super) struct SandboxSigns(Vec<Cited>);
+pub(super) struct SandboxSigns(pub Vec<Cited>);
 
 pub struct SandboxVerdict<'a> {
     pub is_ready: bool,

@@ -19,16 +19,16 @@ pub const MEMORY: i64 = 15 * MINUTE;
 
 const USUAL_FACTS: usize = 20;
 
-#[derive(Clone, Debug, Default, PartialEq, Encode, BorrowDecode)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct SubjectState {
-    life: Option<Life>,
-    early: Option<Box<Early>>,
+    pub(super) life: Option<Life>,
+    pub(super) early: Option<Box<Early>>,
     /// A revision whose time is a guess, which an observation still to come could overrule.
-    guess: Option<Rank>,
+    pub(super) guess: Option<Rank>,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
-struct Early {
+pub(super) struct Early {
     uid: String,
     time: i64,
     bound: Option<Box<Cited>>,
@@ -313,7 +313,7 @@ fn is_older(life: &Life, observation: &Observation) -> bool {
 fn revise(life: &mut Life, observation: &Observation, listener: &mut Listener) -> bool {
     let Observation { body, time, entry, .. } = observation;
     let is_deleted = body.watch_type() == WatchType::Deleted;
-    if !body.rewinds && life.version.is_some_and(|ours| body.version().map_or(is_deleted, |theirs| theirs <= ours)) {
+    if !body.rewinds() && life.version.is_some_and(|ours| body.version().map_or(is_deleted, |theirs| theirs <= ours)) {
         // A removal can carry the version of the revision before it, or none.
         if let Some(removal) = observation.facts().find(|fact| fact.is_removal()) {
             life.removed = Some(*time);

@@ -176,7 +176,7 @@ impl Archive {
             first_seq = before.first_seq;
         }
         let mut builder = log.start_segment();
-        builder.extend(&memtable.records(first_seq, last_seq));
+        builder.extend(memtable.records(first_seq, last_seq));
         contents.add(self.write(builder, (first_seq, last_seq), |summary| memtable.describe(summary))?);
         Ok(())
     }

@@ -1,17 +1,18 @@
 //! A table of one value for each key, valid for the records up to a time and a sequence number.
 //!
+//! Each value is the body of a record, which may carry a copy of the evidence that the log has under that key and number.
+//!
 //! Checkpoints are derived. A damaged one is an error of its own, so that the caller can go on
 //! without it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
-
 use crate::error::{Error, Result};
-use crate::record::{Entry, Record, Window};
+use crate::record::{Record, Window};
 use crate::summary::{Loss, Summary};
-use crate::table::{Files, Table, TableBuilder};
+use crate::table::{Files, Table};
+use crate::table_builder::TableBuilder;
 
 pub(crate) const FOLDER: &str = "checkpoints";
 
@@ -71,6 +72,7 @@ impl Checkpoint {
     }
 }
 
+/// Builds a checkpoint, or a part of one.
 pub struct CheckpointBuilder {
     table: TableBuilder,
     summary: Summary,
@@ -78,24 +80,29 @@ pub struct CheckpointBuilder {
 }
 
 impl CheckpointBuilder {
-    pub(crate) fn new(time: i64, seq: u64, block_bytes: usize) -> Self {
+    pub(crate) fn new(time: i64, seq: u64, has_copies: bool, block_bytes: usize) -> Self {
         let mut summary = Summary::default();
-        (summary.last_seq, summary.times) = (seq, vec![time]);
-        Self { table: TableBuilder::new(block_bytes), summary, time }
+        (summary.last_seq, summary.times, summary.has_copies) = (seq, vec![time], has_copies);
+        // Damage costs only time here, so blocks are full from the start.
+        Self { table: TableBuilder::new(block_bytes, 4 * block_bytes), summary, time }
     }
 
-    /// Adds keys and their values, in ascending order across all calls. A value that starts with a zero byte
-    /// is not taken for a protobuf message.
-    pub fn extend(&mut self, values: impl IntoIterator<Item = (Bytes, Bytes)>) {
-        let as_record = |(key, body)| Record { entry: Entry { key, time: 0, seq: 1, body }, evidence: Bytes::new() };
-        let records: Vec<_> = values.into_iter().map(as_record).collect();
-        self.summary.records += records.len() as u64;
-        self.table.extend(&records.iter().collect::<Vec<_>>());
+    /// Keys ascend.
+    pub fn push(&mut self, record: Record) {
+        self.table.push(record);
     }
 
-    /// What was unreadable in the log. Whoever restores from the checkpoint is told.
-    pub fn set_losses(&mut self, losses: Vec<Loss>) {
-        self.summary.losses = losses;
+    /// Takes what was unreadable in the log. Whoever restores from the checkpoint is told.
+    pub fn end_part(&mut self, losses: impl IntoIterator<Item = Loss>) {
+        self.table.close_block();
+        self.summary.losses.extend(losses);
+        self.summary.losses.sort();
+        self.summary.losses.dedup();
+    }
+
+    pub fn append(&mut self, later: Self) {
+        self.table.append(later.table);
+        self.end_part(later.summary.losses);
     }
 
     pub(crate) fn write(self, files: &Arc<Files>, state_version: u32) -> Result<Checkpoint> {

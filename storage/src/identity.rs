@@ -4,7 +4,7 @@ use crate::catalog::ARCHIVE_FILE;
 use crate::disk::{Disk, LOCK_FILE, TEMPORARY};
 use crate::error::{During, Error, Result};
 
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 const IDENTITY_FILE: &str = "identity";
 const KEY_FILE: &str = "key";

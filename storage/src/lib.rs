@@ -25,12 +25,13 @@ mod segment;
 mod snapshot;
 mod summary;
 mod table;
+mod table_builder;
 mod verify;
 mod wal;
 
 pub use archive::Archive;
 pub use batch::Batch;
-pub use block::frame::{get as get_varint, put as put_varint};
+pub use block::frame::{after_step, get as get_varint, put as put_varint, step};
 pub use block::spelling::read_stamp;
 pub use checkpoint::{Checkpoint, CheckpointBuilder};
 pub use disk::{Disk, DiskFile, Folder, WriterLock, disk_at};

@@ -135,7 +135,9 @@ impl Log {
     pub fn append(&self, records: Vec<Record>) -> Result<Vec<Appended>> {
         let mut appender = self.sound_appender()?;
         check_sizes(&records)?;
-        let (appended, _) = number(&self.snapshot(), &Vec::from_iter(records.iter().map(Identity::of)))?;
+        let identities =
+            records.iter().zip(0..).map(|(it, arrival)| Identity::of(it, it.entry.key.clone(), arrival, ()));
+        let (appended, _) = number(&self.snapshot(), &Vec::from_iter(identities))?;
         let numbered = |(Record { entry, evidence }, it): (Record, &Appended)| Record {
             entry: Entry { seq: it.seq, ..entry },
             evidence,
@@ -152,19 +154,14 @@ impl Log {
         Ok(appended)
     }
 
-    pub fn start_batch(&self) -> Batch {
-        Batch::new(self.files.disk.clone())
-    }
-
     /// Writes the records as one segment of their own, and returns once it is durable. Those before `opens`
     /// do not count towards the log's span.
     pub fn append_segment(&self, batch: Batch, opens: i64) -> Result<Vec<Appended>> {
         let (mut appender, snapshot) = (self.sound_appender()?, self.snapshot());
-        let (appended, order) = number(&snapshot, &batch.identities)?;
+        let (appended, sorted) = number(&snapshot, batch.identities())?;
         let Some(last_seq) = appended.iter().rfind(|it| it.is_new).map(|it| it.seq) else { return Ok(appended) };
-        let (first_seq, mut builder) = (snapshot.last_seq + 1, self.start_segment());
+        let (first_seq, builder) = (snapshot.last_seq + 1, batch.pack(&sorted, &appended, self.options.block_bytes));
         appender.wal = None;
-        batch.write(&order, &appended, &mut builder)?;
         let describe = |summary: &mut Summary| {
             summary.set_origin(Origin::Imported);
             summary.horizon = summary.span().is_some_and(|(first, _)| first < opens).then_some(opens);
@@ -228,7 +225,7 @@ impl Log {
     }
 
     pub fn start_segment(&self) -> SegmentBuilder {
-        SegmentBuilder::new(self.options.block_bytes)
+        SegmentBuilder::new(self.options.block_bytes, 0)
     }
 
     /// Replaces the base, and the live segments numbered up to `last_seq`, by a new base. `losses`
@@ -265,9 +262,10 @@ impl Log {
         catalog::store(&*self.files.disk, &self.snapshot().segments);
     }
 
-    pub fn start_checkpoint(&self, time: i64, seq: u64) -> CheckpointBuilder {
-        // A state takes far longer to unpack than a record of its size.
-        CheckpointBuilder::new(time, seq, self.options.block_bytes / 8)
+    pub fn start_checkpoint(&self, time: i64, seq: u64, has_copies: bool) -> CheckpointBuilder {
+        // A state takes far longer to unpack than evidence of its size.
+        let block_bytes = self.options.block_bytes / if has_copies { 1 } else { 4 };
+        CheckpointBuilder::new(time, seq, has_copies, block_bytes)
     }
 
     /// Replaces any checkpoint of the same time.
@@ -353,7 +351,7 @@ impl Log {
             return Ok(None);
         }
         let mut builder = self.start_segment();
-        builder.extend(&memtable.records(memtable.first_seq, extent.last_seq));
+        builder.extend(memtable.records(memtable.first_seq, extent.last_seq));
         self.write_segment(builder, memtable.first_seq, extent.last_seq, |summary| memtable.describe(summary)).map(Some)
     }
 

@@ -8,7 +8,7 @@ use std::ops::Bound;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use crate::record::{Entry, KeyRange, Record};
+use crate::record::{Entry, KeyRange, Record, Window};
 use crate::summary::{Loss, Summary};
 
 pub(crate) struct Memtable {
@@ -37,6 +37,10 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
+    pub fn may_touch(&self, window: Window) -> bool {
+        self.span.is_some_and(|(first, last)| window.may_touch(first, last, self.last_seq))
+    }
+
     pub fn add(&mut self, record: &Record) {
         let Entry { time, seq, .. } = record.entry;
         self.last_seq = self.last_seq.max(seq);

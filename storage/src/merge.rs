@@ -70,19 +70,14 @@ pub(crate) fn copy(segments: &[Arc<Table>], first_seq: u64, into: &mut SegmentBu
             None => losses.push(table.loss_of_all()),
         }
     }
-    let (mut wave, mut bytes) = (Vec::new(), 0);
     loop {
         sources.iter_mut().try_for_each(|source| source.fill(&mut losses))?;
         sources.retain(|source| !source.records.is_empty());
         let next = sources.iter_mut().min_by(|a, b| a.records[0].entry.position().cmp(&b.records[0].entry.position()));
         let Some(record) = next.and_then(|source| source.records.pop_front()) else { break };
-        bytes += record.size() + size_of::<Record>();
-        wave.extend((record.entry.seq >= first_seq).then_some(record));
-        if bytes >= into.wave_bytes() {
-            into.extend(&std::mem::take(&mut wave));
-            bytes = 0;
+        if record.entry.seq >= first_seq {
+            into.push(record);
         }
     }
-    into.extend(&wave);
     Ok(losses)
 }

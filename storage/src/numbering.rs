@@ -16,15 +16,19 @@ pub struct Appended {
     pub is_new: bool,
 }
 
-pub(crate) struct Identity {
+/// `place` says where the rest of the record is.
+pub(crate) struct Identity<Place> {
     pub key: Bytes,
     pub time: i64,
     body_hash: u128,
+    /// Counts from 0 among the records that are numbered together.
+    pub arrival: u32,
+    pub place: Place,
 }
 
-impl Identity {
-    pub fn of(Record { entry, .. }: &Record) -> Self {
-        Self { key: entry.key.clone(), time: entry.time, body_hash: XxHash3_128::oneshot(&entry.body) }
+impl<Place> Identity<Place> {
+    pub fn of(Record { entry, .. }: &Record, key: Bytes, arrival: u32, place: Place) -> Self {
+        Self { key, time: entry.time, body_hash: XxHash3_128::oneshot(&entry.body), arrival, place }
     }
 }
 
@@ -35,29 +39,32 @@ pub(crate) fn check_sizes(records: &[Record]) -> Result<()> {
         .map_or(Ok(()), |it| Err(Error::RecordTooLarge(it.size())))
 }
 
-/// Gives each record its number. Also returns their order by key, time and arrival.
-pub(crate) fn number(snapshot: &Snapshot, records: &[Identity]) -> Result<(Vec<Appended>, Vec<u32>)> {
+/// Gives each record its number, in order of arrival. Also returns them by key, time and arrival.
+pub(crate) fn number<'a, Place: Sync>(
+    snapshot: &Snapshot,
+    records: &'a [Identity<Place>],
+) -> Result<(Vec<Appended>, Vec<&'a Identity<Place>>)> {
     #[derive(Clone, Copy)]
     enum Twin {
         Stored(u64),
         Earlier(u32),
     }
-    let record = |at: &u32| &records[*at as usize];
-    let mut sorted: Vec<_> = records.iter().zip(0..).map(|(it, at)| (&it.key[..], it.time, at)).collect();
-    sorted.par_sort_unstable();
-    let (mut twins, mut reader) = (vec![None; records.len()], snapshot.reader());
-    for same_key in sorted.chunk_by(|a, b| a.0 == b.0) {
-        let ((key, first, _), (_, last, _)) = (same_key[0], same_key[same_key.len() - 1]);
-        let stored = reader.scan(&KeyRange::only(key), Window::between(first, last))?;
-        if stored.is_empty() && same_key.is_sorted_by(|a, b| a.1 < b.1) {
+    let mut sorted = Vec::from_iter(records);
+    // The stable sort merges the runs of a batch, which are already in order.
+    sorted.par_sort_by_key(|it| (&it.key[..], it.time, it.arrival));
+    let (mut twins, mut reader, end) = (vec![None; records.len()], snapshot.reader(), snapshot.span().unzip().1);
+    for same_key in sorted.chunk_by(|a, b| a.key == b.key) {
+        let (first, last) = (same_key[0], same_key[same_key.len() - 1]);
+        let scan = || reader.scan(&KeyRange::only(&first.key), Window::between(first.time, last.time));
+        let stored = (Some(first.time) <= end).then(scan).transpose()?.unwrap_or_default();
+        if stored.is_empty() && same_key.is_sorted_by(|a, b| a.time < b.time) {
             continue;
         }
         let stored = stored.iter().map(|it| ((it.time, XxHash3_128::oneshot(&it.body)), Twin::Stored(it.seq)));
         let mut known: HashMap<_, _> = stored.collect();
-        for (_, time, at) in same_key {
-            let identity = (*time, record(at).body_hash);
-            twins[*at as usize] = known.get(&identity).copied();
-            known.entry(identity).or_insert(Twin::Earlier(*at));
+        for Identity { time, body_hash, arrival, .. } in same_key {
+            twins[*arrival as usize] = known.get(&(*time, *body_hash)).copied();
+            known.entry((*time, *body_hash)).or_insert(Twin::Earlier(*arrival));
         }
     }
     let (mut appended, mut last_seq) = (Vec::<Appended>::with_capacity(records.len()), snapshot.last_seq);
@@ -69,5 +76,5 @@ pub(crate) fn number(snapshot: &Snapshot, records: &[Identity]) -> Result<(Vec<A
             None => Appended { seq: last_seq, is_new: true },
         });
     }
-    Ok((appended, sorted.into_iter().map(|(.., at)| at).collect()))
+    Ok((appended, sorted))
 }

@@ -13,16 +13,20 @@ use crate::snapshot::Snapshot;
 use crate::summary::Loss;
 use crate::table::{BlockInfo, Opened, Table};
 
+const RECORDS_IN_CACHE: usize = 128;
+
 /// Fastest when asked in ascending order of key, because it keeps the last block of each segment.
 pub struct Reader<'a> {
     snapshot: &'a Snapshot,
     blocks: LastBlocks<'a>,
+    /// The times whose copies of evidence are looked at before the log.
+    moments: BTreeSet<i64>,
     losses: BTreeSet<Loss>,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, blocks: LastBlocks::default(), losses: BTreeSet::new() }
+        Self { snapshot, blocks: LastBlocks::default(), moments: BTreeSet::new(), losses: BTreeSet::new() }
     }
 
     pub fn snapshot(&self) -> &'a Snapshot {
@@ -43,7 +47,7 @@ impl<'a> Reader<'a> {
         }
         let sealed = entries.len();
         for (memtable, extent) in &self.snapshot.unsealed {
-            if extent.span.is_some_and(|(first, last)| window.may_touch(first, last, extent.last_seq)) {
+            if extent.may_touch(window) {
                 memtable.scan(range, |it| it.seq <= extent.last_seq && window.contains(it.time, it.seq), &mut entries);
             }
         }
@@ -54,11 +58,27 @@ impl<'a> Reader<'a> {
         Ok(entries)
     }
 
+    /// Cuts a slice further, so that the entries of each part stay in a core's cache. Damage is left for the reads to find.
+    pub fn narrow(&mut self, slice: &KeyRange, window: Window, checkpoint: Option<&'a Checkpoint>) -> Vec<KeyRange> {
+        let mut cuts = || {
+            let segment = || self.snapshot.segments.iter().rfind(|it| it.may_touch(window)).map(|it| &**it);
+            let table = checkpoint.map_or_else(segment, |it| it.table().ok()).filter(|_| !slice.is_single())?;
+            let opened = table.index().ok()??;
+            let (number, info) =
+                opened.index.select(slice, if checkpoint.is_some() { Window::ALL } else { window }).next()?;
+            self.blocks
+                .read(table, &opened, number, info, |block| Some(block.sample_keys(slice, RECORDS_IN_CACHE)))
+                .ok()?
+        };
+        slice.cut_at(cuts().unwrap_or_default())
+    }
+
     /// The keys and values that a checkpoint has in a range, as entries.
     pub fn restore(&mut self, checkpoint: &'a Checkpoint, range: &KeyRange) -> Result<Vec<Entry>> {
         let table = checkpoint.table()?;
         let opened = table.index().ok().flatten().ok_or_else(|| checkpoint.condemn())?;
         self.losses.extend(table.summary.losses.iter().cloned());
+        self.expect_objects_of(checkpoint.time);
         let mut entries = Vec::new();
         for (number, info) in opened.index.select(range, Window::ALL) {
             let read =
@@ -66,6 +86,11 @@ impl<'a> Reader<'a> {
             read.ok().flatten().ok_or_else(|| checkpoint.condemn())?;
         }
         Ok(entries)
+    }
+
+    /// The evidence for what existed at a time lies all over the log, and together in a checkpoint that has copies.
+    pub fn expect_objects_of(&mut self, time: i64) {
+        self.moments.insert(time);
     }
 
     /// The records numbered `first_seq` to `last_seq`, in that order.
@@ -91,7 +116,21 @@ impl<'a> Reader<'a> {
 
     /// `None` if the record is lost or was never there.
     pub fn evidence(&mut self, key: &[u8], seq: u64) -> Result<Option<Bytes>> {
-        self.find(key, seq, |record| record.evidence, |block, key| block.evidence(block.position(key, seq).as_slice()))
+        let read = |block: &mut Block, key: &KeyRange| block.evidence(block.position(key, seq).as_slice());
+        for checkpoint in
+            self.moments.iter().filter_map(|time| self.snapshot.copies_at(*time)).filter(|it| seq <= it.seq)
+        {
+            let (range, table) = (KeyRange::only(key), checkpoint.table()?);
+            let Ok(Some(opened)) = table.index() else { continue };
+            for (number, info) in opened.index.select(&range, Window::ALL) {
+                match self.blocks.read(table, &opened, number, info, |block| read(block, &range)) {
+                    Ok(Some(mut found)) if found.iter().any(|copy| !copy.is_empty()) => return Ok(found.pop()),
+                    Ok(Some(_)) => {}
+                    _ => drop(checkpoint.condemn()),
+                }
+            }
+        }
+        self.find(key, seq, |record| record.evidence, read)
     }
 
     /// The same for the rest of the record.

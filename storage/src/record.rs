@@ -10,7 +10,7 @@ pub const RECORD_BYTES_MAX: usize = 32 << 20;
 pub const PINNED_PREFIX: u8 = 0;
 
 /// A record without its evidence. Key, time and body together are its identity.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Entry {
     /// Its bytes up to the first zero name its family, which summaries count.
     pub key: Bytes,

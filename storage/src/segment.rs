@@ -2,34 +2,36 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use crate::error::Result;
 use crate::record::Record;
 use crate::summary::{Summarizer, Summary};
-use crate::table::{Files, Table, TableBuilder};
+use crate::table::{Files, Table};
+use crate::table_builder::TableBuilder;
 
 pub struct SegmentBuilder {
-    table: TableBuilder,
+    pub(crate) table: TableBuilder,
     summarizer: Summarizer,
 }
 
 impl SegmentBuilder {
-    pub(crate) fn new(block_bytes: usize) -> Self {
-        Self { table: TableBuilder::new(block_bytes), summarizer: Summarizer::default() }
-    }
-
-    /// How much to add at a time, to fill whole blocks on every core.
-    pub(crate) fn wave_bytes(&self) -> usize {
-        self.table.block_bytes * 2 * rayon::current_num_threads()
+    pub(crate) fn new(block_bytes: usize, bytes_before: usize) -> Self {
+        Self { table: TableBuilder::new(block_bytes, bytes_before), summarizer: Summarizer::default() }
     }
 
     /// Adds records in any order, which all sort after those added before.
-    pub fn extend(&mut self, records: &[Record]) {
-        let mut sorted: Vec<_> = records.iter().collect();
-        sorted.par_sort_unstable_by(|a, b| a.entry.position().cmp(&b.entry.position()));
-        self.summarizer.extend(&sorted);
-        self.table.extend(&sorted);
+    pub fn extend(&mut self, mut records: Vec<Record>) {
+        records.sort_unstable_by(|a, b| a.entry.position().cmp(&b.entry.position()));
+        records.into_iter().for_each(|record| self.push(record));
+    }
+
+    pub(crate) fn push(&mut self, record: Record) {
+        self.summarizer.add(&record.entry);
+        self.table.push(record);
+    }
+
+    pub(crate) fn append(&mut self, later: Self) {
+        self.table.append(later.table);
+        self.summarizer.append(later.summarizer);
     }
 
     pub(crate) fn write(

@@ -15,6 +15,7 @@ use crate::table::Table;
 
 /// About as many keys as a block holds.
 const UNSEALED_KEYS_PER_BLOCK: usize = 128;
+const COPIES_SOUGHT_MAX: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
@@ -123,6 +124,13 @@ impl Snapshot {
         self.checkpoints[..after].iter().rfind(|checkpoint| checkpoint.table().is_ok() && !checkpoint.is_damaged())
     }
 
+    /// The latest usable checkpoint at or before a time that has copies of evidence, if it is among the last few.
+    pub fn copies_at(&self, time: i64) -> Option<&Arc<Checkpoint>> {
+        let after = self.checkpoints.partition_point(|checkpoint| checkpoint.time <= time);
+        let mut latest = self.checkpoints[..after].iter().rev().take(COPIES_SOUGHT_MAX);
+        latest.find(|checkpoint| checkpoint.table().is_ok_and(|it| it.summary.has_copies) && !checkpoint.is_damaged())
+    }
+
     /// The losses that are known without reading any block.
     pub fn losses(&self) -> impl Iterator<Item = &Loss> {
         let sealed = self.summaries().flat_map(|summary| &summary.losses);
@@ -177,28 +185,9 @@ impl Snapshot {
         checkpoint: Option<&Checkpoint>,
         blocks: usize,
     ) -> Result<Vec<KeyRange>> {
-        if range.is_single() {
-            return Ok(vec![range.clone()]);
-        }
-        let segments = self.segments.iter().filter(|segment| segment.may_touch(window));
-        let tables = segments.map(|segment| (&**segment, window));
-        let tables: Vec<_> = tables.chain(checkpoint.and_then(|it| Some((it.table().ok()?, Window::ALL)))).collect();
-        // Each with whether it is a checkpoint's.
-        let mut keys: Vec<(Bytes, bool)> = Vec::new();
-        for (table, window) in &tables {
-            if let Some(opened) = table.index()? {
-                let is_checkpoint = checkpoint.is_some_and(|it| it.path == table.path);
-                keys.extend(opened.index.select(range, *window).map(|(_, it)| (it.first_key.clone(), is_checkpoint)));
-            }
-        }
-        for (memtable, _) in &self.unsealed {
-            keys.extend(memtable.sample_keys(range, UNSEALED_KEYS_PER_BLOCK).into_iter().map(|key| (key, false)));
-        }
-        keys.retain(|(key, _)| *key > range.start);
-        keys.sort_unstable();
-        keys.dedup_by(|a, b| a.0 == b.0);
+        let (keys, tables) = self.block_starts(range, window, checkpoint)?;
         // Each cut makes every table unpack one block twice.
-        let (step, first_step) = (blocks.max(4 * tables.len()), tables.len().max(1));
+        let (step, first_step) = (blocks.max(4 * tables), tables.max(1));
         let steps = std::iter::successors(Some(first_step), |last| Some(step.min(2 * last)));
         let mut rest = &keys[..];
         let cut = |step: usize| {
@@ -209,5 +198,41 @@ impl Snapshot {
             Some(key.clone())
         };
         Ok(range.cut_at(steps.map_while(cut).collect()))
+    }
+
+    /// Cuts a range wherever a block begins. One reader takes these in turn, and has each block at hand while it is used.
+    pub fn slices(&self, range: &KeyRange, window: Window, checkpoint: Option<&Checkpoint>) -> Result<Vec<KeyRange>> {
+        Ok(range.cut_at(self.block_starts(range, window, checkpoint)?.0.into_iter().map(|(key, _)| key).collect()))
+    }
+
+    /// The keys inside a range that begin a block, each with whether that is the checkpoint's, and the number of tables.
+    fn block_starts(
+        &self,
+        range: &KeyRange,
+        window: Window,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<(Vec<(Bytes, bool)>, usize)> {
+        if range.is_single() {
+            return Ok(Default::default());
+        }
+        let segments = self.segments.iter().filter(|segment| segment.may_touch(window));
+        let tables = segments.map(|segment| (&**segment, window));
+        let tables: Vec<_> = tables.chain(checkpoint.and_then(|it| Some((it.table().ok()?, Window::ALL)))).collect();
+        let mut keys = Vec::new();
+        for (table, window) in &tables {
+            if let Some(opened) = table.index()? {
+                let is_checkpoint = checkpoint.is_some_and(|it| it.path == table.path);
+                keys.extend(opened.index.select(range, *window).map(|(_, it)| (it.first_key.clone(), is_checkpoint)));
+            }
+        }
+        for (memtable, extent) in &self.unsealed {
+            if extent.may_touch(window) {
+                keys.extend(memtable.sample_keys(range, UNSEALED_KEYS_PER_BLOCK).into_iter().map(|key| (key, false)));
+            }
+        }
+        keys.retain(|(key, _)| *key > range.start);
+        keys.sort_unstable();
+        keys.dedup_by(|a, b| a.0 == b.0);
+        Ok((keys, tables.len()))
     }
 }

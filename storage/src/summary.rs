@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use rayon::prelude::*;
 
-use crate::record::{Entry, PINNED_PREFIX, Record};
+use crate::record::{Entry, PINNED_PREFIX};
 
 /// Enough to place a checkpoint within a few percent of a segment.
 const QUANTILES: usize = 32;
@@ -46,6 +47,9 @@ pub struct Summary {
     /// Its records before this time are only the grounds of the state then. For a base, so are all live records.
     #[prost(sint64, optional, tag = "10")]
     pub horizon: Option<i64>,
+    /// For a checkpoint: its records carry copies of evidence from the log.
+    #[prost(bool, tag = "11")]
+    pub has_copies: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -76,38 +80,44 @@ pub struct Loss {
 
 /// Describes records as they come, in order of key.
 #[derive(Default)]
-pub(crate) struct Summarizer(Summary);
+pub(crate) struct Summarizer {
+    times: Vec<i64>,
+    families: Vec<(Vec<u8>, u64)>,
+    pinned: Vec<Pinned>,
+}
 
 impl Summarizer {
-    pub fn extend(&mut self, sorted: &[&Record]) {
-        let Summary { records, times, families, pinned, .. } = &mut self.0;
-        *records += sorted.len() as u64;
-        times.extend(sorted.iter().map(|record| record.entry.time));
-        for run in sorted.chunk_by(|a, b| a.entry.family() == b.entry.family()) {
-            *families.entry(String::from_utf8_lossy(run[0].entry.family()).into_owned()).or_default() +=
-                run.len() as u64;
+    pub fn add(&mut self, entry: &Entry) {
+        let Entry { key, time, seq, body } = entry;
+        self.times.push(*time);
+        match self.families.last_mut().filter(|(family, _)| family == entry.family()) {
+            Some((_, records)) => *records += 1,
+            None => self.families.push((entry.family().into(), 1)),
         }
-        let pinned_end = sorted.partition_point(|record| record.entry.key.first() <= Some(&PINNED_PREFIX));
-        for newest in sorted[..pinned_end].chunk_by(|a, b| a.entry.key == b.entry.key).filter_map(<[_]>::last) {
-            let Entry { key, time, seq, body } = &newest.entry;
-            pinned.push(Pinned {
-                key: Bytes::copy_from_slice(key),
-                time: *time,
-                seq: *seq,
-                body: Bytes::copy_from_slice(body),
-            });
+        if key.first() <= Some(&PINNED_PREFIX) {
+            self.pinned.pop_if(|older| older.key == key);
+            let [key, body] = [key, body].map(|bytes| Bytes::copy_from_slice(bytes));
+            self.pinned.push(Pinned { key, time: *time, seq: *seq, body });
         }
+    }
+
+    pub fn append(&mut self, mut later: Self) {
+        self.times.append(&mut later.times);
+        self.families.append(&mut later.families);
+        self.pinned.append(&mut later.pinned);
     }
 
     /// The caller fills in what the records do not say.
     pub fn finish(self) -> Summary {
-        let Self(mut summary) = self;
-        let times = &mut summary.times;
-        times.sort_unstable();
+        let (Self { mut times, families, pinned }, mut summary) = (self, Summary::default());
+        times.par_sort_unstable();
         if times.len() > QUANTILES {
-            *times = (0..=QUANTILES).map(|step| times[step * (times.len() - 1) / QUANTILES]).collect();
+            times = (0..=QUANTILES).map(|step| times[step * (times.len() - 1) / QUANTILES]).collect();
         }
-        summary
+        for (family, records) in families {
+            *summary.families.entry(String::from_utf8_lossy(&family).into_owned()).or_default() += records;
+        }
+        Summary { times, pinned, ..summary }
     }
 }
 

@@ -14,13 +14,12 @@ use std::sync::{Arc, Weak};
 use bytes::{Buf, BufMut, Bytes};
 use parking_lot::Mutex;
 use prost::Message;
-use rayon::prelude::*;
 
-use crate::block::{self, Block, frame};
+use crate::block::{Block, frame};
 use crate::checksum;
 use crate::disk::Disk;
 use crate::error::{During, Error, Result};
-use crate::record::{KeyRange, Record, Window};
+use crate::record::{KeyRange, Window};
 use crate::summary::{Loss, Summary};
 
 const MAGIC: &[u8; 8] = b"KTWTABLE";
@@ -52,11 +51,11 @@ pub(crate) struct BlockInfo {
     pub records: u32,
     /// From the start of the first block.
     #[prost(uint64, tag = "8")]
-    offset: u64,
+    pub offset: u64,
     #[prost(uint32, tag = "9")]
-    bytes: u32,
+    pub bytes: u32,
     #[prost(fixed32, tag = "10")]
-    crc: u32,
+    pub crc: u32,
 }
 
 impl Index {
@@ -67,71 +66,6 @@ impl Index {
             .zip(&self.blocks[first..])
             .take_while(|(_, block)| range.ends_after(&block.first_key))
             .filter(move |(_, block)| window.may_touch(block.first_time, block.last_time, block.last_seq))
-    }
-}
-
-pub(crate) struct TableBuilder {
-    pub block_bytes: usize,
-    index: Index,
-    frames: Vec<Vec<u8>>,
-    offset: u64,
-    /// Before compression.
-    added: usize,
-}
-
-impl TableBuilder {
-    pub fn new(block_bytes: usize) -> Self {
-        Self { block_bytes, index: Index::default(), frames: Vec::new(), offset: 0, added: 0 }
-    }
-
-    /// Adds records that are sorted, and that sort after those added before.
-    pub fn extend(&mut self, sorted: &[&Record]) {
-        let mut filled = 0;
-        let runs: Vec<_> = sorted
-            .chunk_by(|record, next| {
-                (filled, self.added) = (filled + record.size() + 1, self.added + record.size());
-                // A small table gets small blocks, so that one flaw does not cost most of it.
-                let usual = (self.added / 4).clamp(self.block_bytes / 8, self.block_bytes);
-                // A key's records resemble each other, so a block runs over to keep them together.
-                let limit = if record.entry.key == next.entry.key { 2 * usual } else { usual };
-                let stays = filled < limit && record.entry.family() == next.entry.family();
-                filled = if stays { filled } else { 0 };
-                stays
-            })
-            .collect();
-        let packed: Vec<_> = runs.par_iter().map(|run| block::pack(run)).collect();
-        for (run, packed) in runs.iter().zip(packed) {
-            let (times, seqs) = (run.iter().map(|r| r.entry.time), run.iter().map(|r| r.entry.seq));
-            self.index.blocks.push(BlockInfo {
-                first_key: Bytes::copy_from_slice(&run[0].entry.key),
-                last_key: Bytes::copy_from_slice(&run[run.len() - 1].entry.key),
-                first_time: times.clone().min().unwrap_or_default(),
-                last_time: times.max().unwrap_or_default(),
-                first_seq: seqs.clone().min().unwrap_or_default(),
-                last_seq: seqs.max().unwrap_or_default(),
-                records: run.len() as u32,
-                offset: self.offset,
-                bytes: packed.len() as u32,
-                crc: checksum(&packed),
-            });
-            self.offset += packed.len() as u64;
-            self.frames.push(packed.to_vec());
-        }
-    }
-
-    pub fn write(self, files: &Arc<Files>, path: String, summary: Summary) -> Result<Table> {
-        let described = [summary.encode_to_vec(), frame::compress(&self.index.encode_to_vec(), &[])];
-        let mut locator = MAGIC.to_vec();
-        for part in &described {
-            locator.put_u32_le(part.len() as u32);
-            locator.put_u32_le(checksum(part));
-        }
-        locator.put_u32_le(checksum(&locator));
-        let described = described.concat();
-        let parts: Vec<_> =
-            [&locator, &described].into_iter().chain(&self.frames).chain([&described, &locator]).collect();
-        files.disk.write_atomically(&path, &parts)?;
-        Ok(Table::new(files, path, parts.iter().map(|part| part.len() as u64).sum(), summary))
     }
 }
 
@@ -238,6 +172,27 @@ impl Drop for Table {
 impl Table {
     pub fn new(files: &Arc<Files>, path: String, size: u64, summary: Summary) -> Self {
         Self { files: files.clone(), path, size, summary, opened: Mutex::default(), is_unwanted: false.into() }
+    }
+
+    pub fn write(
+        files: &Arc<Files>,
+        path: String,
+        summary: Summary,
+        index: &Index,
+        blocks: &[Box<[u8]>],
+    ) -> Result<Self> {
+        let described = [summary.encode_to_vec(), frame::compress(&index.encode_to_vec(), &[])];
+        let mut locator = MAGIC.to_vec();
+        for part in &described {
+            locator.put_u32_le(part.len() as u32);
+            locator.put_u32_le(checksum(part));
+        }
+        locator.put_u32_le(checksum(&locator));
+        let (described, blocks) = (described.concat(), blocks.iter().map(|block| &**block));
+        let parts: Vec<_> =
+            [&*locator, &*described].into_iter().chain(blocks).chain([&*described, &*locator]).collect();
+        files.disk.write_atomically(&path, &parts)?;
+        Ok(Self::new(files, path, parts.iter().map(|part| part.len() as u64).sum(), summary))
     }
 
     /// A query that is under way can still read it.

@@ -16,7 +16,13 @@ pub const TARGETS: [(&str, Target); 5] =
     [("import", import), ("append", append), ("store", store), ("block", block), ("text", text)];
 
 fn tuning() -> Tuning {
-    Tuning { block_bytes: 2000, checkpoint_records: 3, checkpoint_records_per_subject: 0, ..Tuning::default() }
+    Tuning {
+        block_bytes: 2000,
+        checkpoint_records: 3,
+        checkpoint_records_per_subject: 0,
+        uncopied_records_per_subject: 0,
+        ..Tuning::default()
+    }
 }
 
 fn new_twin(disk: Arc<MemoryDisk>) -> Twin {

@@ -13,11 +13,11 @@ use serde_json::Value;
 
 use crate::support::binary::Workspace;
 use crate::support::objects::*;
-use crate::support::twin::{all, records};
+use crate::support::twin::{all, objects, records};
 use crate::support::world::{answers, history, range};
 use crate::support::{assert_same, data, recorded};
 
-const FIRST_KEPT_FORMAT: u32 = 2;
+const FIRST_KEPT_FORMAT: u32 = 3;
 
 fn small_blocks() -> Tuning {
     Tuning { block_bytes: 1500, checkpoint_records: 20, checkpoint_records_per_subject: 0, ..Tuning::default() }
@@ -74,6 +74,33 @@ fn any_flipped_byte_in_the_log_is_found_and_costs_at_most_its_block() {
             );
         }
         overwrite(&*disk, &path, &intact);
+    }
+}
+
+#[test]
+fn objects_that_changed_long_ago_are_read_from_a_checkpoint_or_else_from_the_log() {
+    let disk = Arc::new(MemoryDisk::default());
+    let writer =
+        Twin::open_for_writing(disk.clone(), Tuning { uncopied_records_per_subject: 2, ..small_blocks() }).unwrap();
+    let quiet = (0..10).map(|second| seen(second, "ADDED", &pod(&format!("quiet-{second}"))));
+    let busy = (10..200).map(|second| seen(second, "MODIFIED", &version(pod("busy"), second as u64)));
+    for part in Vec::from_iter(quiet.chain(busy)).chunks(10) {
+        writer.import(lines(part).as_bytes(), None).unwrap();
+    }
+    writer.maintain().unwrap();
+    let pods = objects(&writer, "pods", None);
+    assert_eq!(pods.len(), 11);
+
+    let [log, checkpoints] = ["log", "checkpoints"].map(|folder| BTreeSet::from_iter(disk.list(folder).unwrap()));
+    for spoiled in [Vec::from_iter(log.first()), Vec::from_iter(&checkpoints)] {
+        let twin = Twin::open_for_reading(disk.clone(), small_blocks()).unwrap();
+        twin.keep_views_live().unwrap();
+        let intact =
+            Vec::from_iter(spoiled.iter().map(|(path, size)| (path, disk.read(path, 0, *size as usize).unwrap())));
+        intact.iter().for_each(|(path, bytes)| overwrite(&*disk, path, &vec![0; bytes.len()]));
+        assert_eq!(objects(&twin, "pods", None), pods);
+        assert_eq!(objects(&twin, "pods", Some(time(150).into()))[1..], pods[1..]);
+        intact.iter().for_each(|(path, bytes)| overwrite(&*disk, path, bytes));
     }
 }
 
@@ -217,7 +244,7 @@ fn a_store_of_a_newer_format_is_refused_untouched() {
     assert_eq!(contents(), before);
 }
 
-/// Each kept store has a segment, a write-ahead file, a checkpoint, and what was exported from it
+/// Each kept store has a segment, a write-ahead file, checkpoints, and what was exported from it
 /// when it was made. `tests/data/stores/README.md` says how to make one.
 #[test]
 fn a_store_of_every_format_opens_whole() {
@@ -255,7 +282,7 @@ fn a_store_of_every_format_opens_whole() {
 fn keep_a_store_of_this_format() {
     let (workspace, kept) = (Workspace::new(), data("stores").join(format!("format-{FORMAT_VERSION}")));
     assert!(!kept.exists(), "a kept store is never replaced");
-    let tuning = Tuning { checkpoint_records: 1500, ..Tuning::default() };
+    let tuning = Tuning { checkpoint_records: 700, uncopied_records_per_subject: 0, ..Tuning::default() };
     let twin = Twin::open_for_writing(Arc::new(Folder::new(kept.join("store"))), tuning).unwrap();
     let audit: String = recorded("audit.jsonl").split_inclusive('\n').take(400).collect();
     for file in [recorded("watch.jsonl"), recorded("all.json"), audit] {

@@ -177,6 +177,7 @@ fn what_cannot_be_read_is_named_with_its_place() {
         ("describe", b"Name:         web\nNamespace:    shop\n".into(), 1, "`kubectl describe`"),
         ("old-mac", b"apiVersion: v1\rkind: Pod\r".into(), 1, "carriage return alone"),
         ("bad.yaml", format!("{good}---\nmetadata:\n  name: [hunter2\n").into(), 3, "not valid YAML"),
+        ("tabs.yaml", b"apiVersion: v1\nmetadata:\n\tname: hunter2\n".into(), 3, "never with tabs"),
         ("aliases.yaml", format!("apiVersion: v1\na0: &a0 x\n{laughs}").into(), 3, "aliases.yaml:"),
         (
             "in.tar",

@@ -1,12 +1,14 @@
 //! `conditions`: a row for each pod, or for each condition of one pod.
 
+use prost::Message;
+
 use super::report_none;
 use crate::api::{GetConditionsRequest, PodCondition, PodConditions};
 use crate::cli::args::kind_and_name;
 use crate::cli::connect::Session;
 use crate::cli::output::{Document, Standing, Syntax, note};
 use crate::cli::table::Table;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::kinds;
 use crate::time::{self, Time};
 
@@ -31,11 +33,13 @@ pub async fn run(session: &mut Session, words: &[String]) -> Result<()> {
     let (mut standing, mut any_differ, mut any_stale) = (Standing::default(), false, false);
     while let Some(page) = pages.message().await? {
         standing.add(page.moment);
-        if let Some(document) = &mut document {
-            document.extend(&page.pods)?;
-            continue;
-        }
-        for pod in &page.pods {
+        for encoded in page.pods {
+            let pod =
+                &PodConditions::decode(encoded).map_err(|error| Error::new(ErrorKind::DataLoss, error.to_string()))?;
+            if let Some(document) = &mut document {
+                document.extend(&[pod])?;
+                continue;
+            }
             any_stale |= pod.stale;
             if is_detailed {
                 let known =

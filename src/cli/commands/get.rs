@@ -95,7 +95,7 @@ impl Printer<'_> {
         let as_json = |object: Object, lead: &str, depth| {
             let mut text = Vec::with_capacity(3 * object.json.len());
             text.extend(lead.bytes());
-            read(object, |object| json::write_like_kubectl(object, depth, hidden, &mut text)).map(|()| text)
+            json::write_like_kubectl(object.json, depth, hidden, &mut text).map(|()| text).map_err(|_| undecodable())
         };
         let as_yaml = |object| {
             let value: serde_json::Value =
@@ -152,7 +152,7 @@ impl Printer<'_> {
         };
         let rows = items.into_par_iter().with_min_len(16).map(row).collect::<Result<Vec<_>>>()?;
         for (_, table) in self.tables.last_mut().into_iter() {
-            rows.iter().for_each(|(namespace, cells)| table.push_in(namespace, cells.iter().cloned()));
+            rows.iter().for_each(|(namespace, cells)| table.push_in(namespace, cells));
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 
 /// An audit entry holds an object twice, and kubectl's indentation can triple one.
 const DOCUMENT_BYTES_MAX: usize = 32 << 20;
-const CHUNK_BYTES: usize = 1 << 20;
+pub(super) const CHUNK_BYTES: usize = 1 << 20;
 const HEAD_BYTES: u64 = 64 << 10;
 /// `kubectl cluster-info dump` puts each container's log between these.
 const POD_LOG_STARTS: &[u8] = b"==== START logs for container";

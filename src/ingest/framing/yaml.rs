@@ -13,8 +13,12 @@ use super::{
 /// An error holds the line, counted from 0, and never the text, which may be secret.
 pub fn to_json(yaml: &[u8]) -> Result<Vec<u8>, (u64, String)> {
     let value: serde_json::Value = serde_saphyr::from_slice(yaml).map_err(|error| {
-        let line = error.location().map_or(1, |it| it.line());
-        (line.saturating_sub(1), "not valid YAML, or past a limit on its nesting, size or aliases".to_owned())
+        let line = error.location().map_or(1, |it| it.line()).saturating_sub(1);
+        let problem = match yaml.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"\t")) {
+            true => "not valid YAML, which is indented with spaces and never with tabs",
+            false => "not valid YAML, or past a limit on its nesting, size or aliases",
+        };
+        (line, problem.to_owned())
     })?;
     Ok(value.to_string().into_bytes())
 }

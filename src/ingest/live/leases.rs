@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use bytes::Bytes;
 use kubetwin_storage::Record;
 use tokio::time::Instant;
 
@@ -56,10 +55,5 @@ impl Leases {
 fn record(node: &str, stopped: bool, renewed: Time) -> Option<Record> {
     let (key, event) =
         (Key::new(kinds::NODE, "", node).check().ok()?, What::Heartbeat(Heartbeat { stopped }).at(Some(renewed)));
-    Some(Body::new(Role::Remark, Source::Watch).into_record(
-        key.encode(),
-        Time::now(),
-        &[event].into_iter().collect(),
-        Bytes::new(),
-    ))
+    Some(Body::new(Role::Remark, Source::Watch).into_record(&key.encode(), Time::now(), &[event].into_iter().collect()))
 }

@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::Notify;
@@ -168,10 +167,9 @@ impl Ledger {
         };
         let body = Body::new(Role::Statement, Source::Watch);
         sink.commit(vec![body.into_record(
-            key::coverage(&format!("recorder {name}")),
+            &key::coverage(&format!("recorder {name}")),
             now,
             &events.into_iter().collect(),
-            Bytes::new(),
         )])
         .await?;
         let mut book = self.book.lock();

@@ -2,8 +2,8 @@
 //!
 //! Each event states a fact of this revision alone, so translation needs no earlier one.
 
+mod declaration;
 mod draft;
-mod memo;
 mod node;
 mod notice;
 mod placement;
@@ -12,17 +12,20 @@ mod workload;
 
 use std::cell::RefCell;
 
-use bytes::Bytes;
+use bytes::BytesMut;
 pub use draft::draft_pod;
 use foldhash::quality::FoldHasher;
 use kubetwin_storage::Record;
 pub(super) use notice::sandbox_failure;
 
-use self::memo::{Declaration, Memo};
+use self::declaration::Declaration;
 use super::Redactor;
+use super::memo::Memo;
 use crate::api::{Condition, Event, Metadata, Phase, Storage, Subject};
 use crate::event::key::Key;
-use crate::event::{Body, DeletionState, FACTS_MAX, Observation, Role, Source, Stated, WatchType, What, kinds};
+use crate::event::{
+    Body, DeletionState, FACTS_MAX, Observation, Request, Role, Source, Stated, WatchType, What, kinds,
+};
 use crate::json::{Json, Verbatim};
 use crate::time::Time;
 
@@ -31,7 +34,7 @@ pub const OBJECT_BYTES_MAX: usize = 3584 << 10;
 const SPREAD_CONSTRAINTS_MAX: usize = 100;
 
 thread_local! {
-    static METADATA: RefCell<Memo> = RefCell::default();
+    static METADATA: RefCell<Memo<Declaration>> = RefCell::default();
     static EVIDENCE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -72,10 +75,27 @@ impl Sighting<'_> {
             verbatim: Verbatim::default(),
         }
     }
+
+    fn request(&self) -> Option<Box<Request>> {
+        let Self { actor, user_agent, subresource, .. } = *self;
+        ([actor, user_agent, subresource] != [""; 3]).then(|| {
+            Request { actor: actor.into(), user_agent: user_agent.into(), subresource: subresource.into() }.into()
+        })
+    }
 }
 
 /// The record and the object's kind, or why there can be none.
 pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Result<(Record, String), String> {
+    record_in(&mut BytesMut::new(), object, sighting, redactor)
+}
+
+/// The same, with the record's memory taken from `room`.
+pub(super) fn record_in(
+    room: &mut BytesMut,
+    object: Json,
+    sighting: Sighting,
+    redactor: &Redactor,
+) -> Result<(Record, String), String> {
     if !sighting.time.is_recordable() {
         return Err("its time is not between 1970 and 2199".into());
     }
@@ -92,15 +112,15 @@ pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Resul
     let mut body = Body::new(if sighting.is_patch { Role::Patch } else { Role::Revision }, sighting.source);
     body.set_watch_type(sighting.watch_type);
     body.set_version(metadata.get("resourceVersion").str());
-    (body.inferred, body.actor, body.user_agent) =
-        (sighting.inferred, sighting.actor.into(), sighting.user_agent.into());
-    (body.rewinds, body.subresource) = (sighting.rewinds, sighting.subresource.into());
-    let mut events = Events { stated: Stated::with_capacity(1000), counts: Counts::default(), redactor };
+    body.inferred = sighting.inferred;
+    body.request = sighting.request();
+    sighting.rewinds.then(|| body.mark_rewind());
+    let created = metadata.get("creationTimestamp").time().filter(|_| kind != kinds::EVENT).map(|time| time.seconds);
+    let mut events = Events { stated: Stated::about(created), counts: Counts::default(), redactor };
     let key = if kind == kinds::EVENT {
         notice::translate(object, own_key, &mut body, &mut events)?
     } else {
         body.uid = metadata.get("uid").string();
-        body.created = metadata.get("creationTimestamp").time().map(|time| time.seconds);
         if sighting.is_patch {
             events.of_patch(object, &kind)
         } else {
@@ -113,12 +133,12 @@ pub fn record_of(object: Json, sighting: Sighting, redactor: &Redactor) -> Resul
     let missing = [("apiVersion", api_version, own_version), ("kind", bare_kind, own_kind)];
     let missing: Vec<_> =
         missing.iter().filter(|it| it.2.is_none() && !it.1.is_empty()).map(|it| (it.0, it.1)).collect();
-    let evidence = EVIDENCE.with_borrow_mut(|buffer| {
-        buffer.clear();
-        redactor.write_object(object, &kind, &missing, sighting.verbatim, buffer);
-        Bytes::copy_from_slice(buffer)
+    let record = EVIDENCE.with_borrow_mut(|evidence| {
+        evidence.clear();
+        redactor.write_object(object, &kind, &missing, sighting.verbatim, evidence);
+        body.into_record_in(room, &key, sighting.time, &events.stated, evidence)
     });
-    within_limit(body.into_record(key, sighting.time, &events.stated, evidence)).map(|record| (record, kind))
+    within_limit(record).map(|record| (record, kind))
 }
 
 /// For a deletion that is known without the object: a record whose evidence only names it.
@@ -178,8 +198,7 @@ pub fn echo_at_own_time(record: &Record) -> Option<Record> {
     let time = Time::from_seconds(event.at?.seconds + 1);
     body.set_role(Role::Remark);
     body.inferred = true;
-    (time.as_nanos() < entry.time)
-        .then(|| body.into_record(entry.key.to_vec(), time, &Stated::from_iter([event]), Bytes::new()))
+    (time.as_nanos() < entry.time).then(|| body.into_record(&entry.key, time, &Stated::from_iter([event])))
 }
 
 pub(super) fn within_limit(record: Record) -> Result<Record, String> {
@@ -214,7 +233,7 @@ impl Events<'_> {
 
     fn declare(&mut self, declaration: &Declaration) {
         self.counts.add(&declaration.event);
-        self.stated.push_encoded(None, &declaration.encoded);
+        self.stated.push_encoded(None, declaration.as_ref());
     }
 
     fn state(&mut self, what: What, at: Option<Time>) {
@@ -232,7 +251,11 @@ impl Events<'_> {
         let hash = |hasher: &mut FoldHasher| {
             ["labels", "ownerReferences", "finalizers"].iter().for_each(|it| metadata.get(it).hash_into(hasher))
         };
-        self.declare(&METADATA.with_borrow_mut(|memo| memo.get(hash, || What::Metadata(metadata_of(metadata).into()))));
+        self.declare(
+            &METADATA.with_borrow_mut(|memo| {
+                memo.get(hash, || Declaration::of(What::Metadata(metadata_of(metadata).into())))
+            }),
+        );
         match kind {
             kinds::POD => pod::translate(metadata, spec, status, self),
             kinds::NODE => node::translate(spec, status, self),

@@ -5,22 +5,24 @@ use std::hash::Hasher;
 
 use foldhash::quality::FoldHasher;
 
-use super::memo::Memo;
+use super::declaration::Declaration;
 use super::placement::placement;
 use super::{Events, condition_of};
 use crate::api::{Container, ContainerDeclared, ContainerKind, HostPort, Lifecycle, PodDeclared, Scheduling};
 use crate::event::{
     ContainerState, NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SandboxState, SchedulingState, What,
 };
+use crate::ingest::memo::Memo;
 use crate::json::Json;
 
 thread_local! {
- static DECLARED: RefCell<Memo> = RefCell::default();
+ static DECLARED: RefCell<Memo<Declaration>> = RefCell::default();
 }
 
 pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut Events) {
-    let known = DECLARED
-        .with_borrow_mut(|memo| memo.get(|hasher| hash_declared(spec, hasher), || What::Pod(declared(spec).into())));
+    let known = DECLARED.with_borrow_mut(|memo| {
+        memo.get(|hasher| hash_declared(spec, hasher), || Declaration::of(What::Pod(declared(spec).into())))
+    });
     let Some(What::Pod(declared)) = &known.event.fact else { return };
     let mut resizing = None;
     for status in status.get("initContainerStatuses").items().chain(status.get("containerStatuses").items()) {

@@ -9,7 +9,7 @@ mod spread;
 
 pub use group::{Group, GroupId, Measure, selector};
 pub use nodes::{Node, Nodes, Outlook, Topology, is_hard};
-pub use spread::Spread;
+pub use spread::{Replicas, Spread};
 
 use super::conditions::{is_ready, is_terminal};
 use super::owner::{Owners, Workload};
@@ -32,9 +32,13 @@ pub struct Pod {
 }
 
 impl Pod {
-    /// `None` for a terminating or finished pod, which the scheduler does not count.
     pub fn new(key: Key, life: &Life) -> Option<Self> {
-        (!life.is_terminating() && !is_terminal(life)).then(|| Self::in_any_state(key, life))
+        Self::is_counted(life).then(|| Self::in_any_state(key, life))
+    }
+
+    /// The scheduler does not count a terminating or finished pod.
+    pub fn is_counted(life: &Life) -> bool {
+        !life.is_terminating() && !is_terminal(life)
     }
 
     pub fn in_any_state(key: Key, life: &Life) -> Self {

@@ -7,17 +7,47 @@ use foldhash::HashMap;
 
 use super::{Group, Measure, Nodes, Pod};
 use crate::api::{Requirement, SkewGroup};
+use crate::event::Fact;
 use crate::event::key::Key;
+use crate::view::conditions::is_ready;
 use crate::view::owner::{Owners, Workload};
+use crate::view::{Life, Slot};
 
-/// Pods that differ only in where they run, as replicas do.
-struct Class {
+/// Pods that differ only in where they run.
+pub struct Replicas {
     first: Pod,
-    workload: Workload,
     /// The node of each bound pod that is on a known one, and whether the pod is ready.
     placed: Vec<(usize, bool)>,
     pods: u32,
     pending: u32,
+}
+
+impl Replicas {
+    pub fn of(pod: Pod, nodes: &Nodes) -> Self {
+        let (node, is_ready) = (pod.node.clone(), pod.is_ready);
+        let mut replicas = Self { first: pod, placed: Vec::new(), pods: 0, pending: 0 };
+        replicas.count(&node, is_ready, nodes);
+        replicas
+    }
+
+    /// Counts a pod of their namespace if it is one of them, and says whether it is.
+    pub fn take_in(&mut self, life: &Life, nodes: &Nodes) -> bool {
+        let is_alike = |slot, ours: &Option<Fact>| life.get(slot).map(|cited| &cited.fact) == ours.as_ref();
+        let Pod { metadata, declared, .. } = &self.first;
+        let belongs =
+            self.first.owner().is_some() && is_alike(Slot::Metadata, metadata) && is_alike(Slot::Declared, declared);
+        belongs.then(|| self.count(life.node_name(), is_ready(life), nodes)).is_some()
+    }
+
+    fn count(&mut self, node: &str, is_ready: bool, nodes: &Nodes) {
+        self.placed.extend(nodes.number(node).map(|node| (node, is_ready)));
+        (self.pods, self.pending) = (self.pods + 1, self.pending + u32::from(node.is_empty()));
+    }
+}
+
+struct Class {
+    replicas: Replicas,
+    workload: Workload,
 }
 
 pub struct Spread {
@@ -36,36 +66,42 @@ impl Spread {
         owners: &Owners,
         measure: &Measure,
     ) -> Self {
-        let (mut classes, mut numbers) = (Vec::new(), HashMap::default());
-        for pod in pods {
+        let replicas = Vec::from_iter(pods.into_iter().map(|pod| Replicas::of(pod, &nodes)));
+        Self::of_replicas(namespace, replicas, nodes, owners, measure)
+    }
+
+    pub fn of_replicas(
+        namespace: &str,
+        all: Vec<Replicas>,
+        nodes: Arc<Nodes>,
+        owners: &Owners,
+        measure: &Measure,
+    ) -> Self {
+        let (mut classes, mut numbers) = (Vec::<Class>::new(), HashMap::default());
+        for replicas in all {
+            let pod = &replicas.first;
             let identity =
                 (pod.metadata.clone(), pod.declared.clone(), pod.owner().is_none().then(|| pod.name.clone()));
-            let (node, is_pending, is_ready) = (nodes.number(&pod.node), pod.node.is_empty(), pod.is_ready);
-            let number = *numbers.entry(identity).or_insert_with(|| {
-                classes.push(Class {
-                    workload: pod.workload(namespace, owners),
-                    first: pod,
-                    placed: Vec::new(),
-                    pods: 0,
-                    pending: 0,
-                });
-                classes.len() - 1
-            });
-            let class = &mut classes[number];
-            class.placed.extend(node.map(|node| (node, is_ready)));
-            (class.pods, class.pending) = (class.pods + 1, class.pending + u32::from(is_pending));
+            let number = *numbers.entry(identity).or_insert(classes.len());
+            match classes.get_mut(number).map(|class| &mut class.replicas) {
+                Some(known) => {
+                    known.placed.extend(replicas.placed);
+                    (known.pods, known.pending) = (known.pods + replicas.pods, known.pending + replicas.pending);
+                }
+                None => classes.push(Class { workload: pod.workload(namespace, owners), replicas }),
+            }
         }
         let mut groups = BTreeMap::new();
-        for class in &classes {
-            for (id, group) in measure.groups(namespace, &class.first, &class.workload) {
+        for Class { replicas, workload } in &classes {
+            for (id, group) in measure.groups(namespace, &replicas.first, workload) {
                 let heading = &mut groups.entry(id).or_insert(group).heading;
-                (heading.pods, heading.pending) = (heading.pods + class.pods, heading.pending + class.pending);
-                heading.workload_inferred |= class.workload.inferred;
+                (heading.pods, heading.pending) = (heading.pods + replicas.pods, heading.pending + replicas.pending);
+                heading.workload_inferred |= workload.inferred;
             }
         }
         let mut classes_by_label = HashMap::<_, HashMap<_, Vec<_>>>::default();
         for (number, class) in classes.iter().enumerate().filter(|_| !groups.is_empty()) {
-            for (key, value) in class.first.labels() {
+            for (key, value) in class.replicas.first.labels() {
                 classes_by_label.entry(key.clone()).or_default().entry(value.clone()).or_default().push(number);
             }
         }
@@ -88,7 +124,7 @@ impl Spread {
         groups.map(move |group| {
             group.tally(
                 &self.nodes.topology(&group.outlook),
-                self.counted(&group).flat_map(|it| it.placed.iter().copied()),
+                self.counted(&group).flat_map(|it| it.replicas.placed.iter().copied()),
             )
         })
     }
@@ -106,6 +142,6 @@ impl Spread {
         candidates
             .into_iter()
             .map(|number| &self.classes[number])
-            .filter(|class| group.counts(class.first.labels(), &class.workload))
+            .filter(|class| group.counts(class.replicas.first.labels(), &class.workload))
     }
 }

@@ -106,8 +106,14 @@ impl BodyDecoder {
         let shape = if known == 0 { self.0.add(&from.text.bytes[tags])? } else { known };
         let Shapes { fields, shapes, slots } = &mut self.0;
         let (fields, mut opaque) = (&fields[shapes.get(shape - 1)?.clone()], 0..0);
-        for &(tag, slot) in fields {
-            if tag == OPAQUE { opaque = from.choice()?.1 } else { from.value(&mut slots[slot as usize])? }
+        let mut rest = fields;
+        while let [(tag, slot), later @ ..] = &rest[from.hits(rest.len())..] {
+            if *tag == OPAQUE {
+                opaque = from.choice()?.1
+            } else {
+                from.value(&mut slots[*slot as usize])?
+            }
+            rest = later;
         }
         let Some(out) = out else { return Some(fields.len()) };
         for &(tag, slot) in fields.iter().filter(|(tag, _)| *tag != OPAQUE) {
@@ -115,9 +121,8 @@ impl BodyDecoder {
             match slots[slot as usize].value {
                 Value::Number(number) | Value::Stamp(number) => put(number, out),
                 Value::Word(word) => {
-                    let word = from.words.get(word);
-                    put(word.len() as u64, out);
-                    out.extend_from_slice(word);
+                    put(from.words.range(word).len() as u64, out);
+                    from.words.write(word, out);
                     super::has_room(out)?;
                 }
             }

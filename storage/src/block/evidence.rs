@@ -13,10 +13,13 @@ use std::ops::Range;
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
+use super::frame::common_prefix;
 use super::spelling;
 use super::values::{Decoder, Encoder, Slot, Value};
 
 const WORD_BYTES_MIN: usize = 4;
+/// Keeps the time linear for a text that repeats itself.
+const COMPARED_BYTES_MAX: usize = 1024;
 /// What a byte can be: inside a word, at its start, and a sign that the word varies.
 const INSIDE: u8 = 1;
 const START: u8 = 2;
@@ -60,8 +63,9 @@ fn run_len(text: &[u8]) -> usize {
 }
 
 struct Place<'a> {
-    /// Its run and its word, as they last stood together. For the place that ends a text, only its run.
+    /// The text in which it last stood, from there to the end, and how much of that was its run and its word.
     seen: &'a [u8],
+    len: usize,
     run_len: usize,
     is_last: bool,
     /// The last two places that followed it. Place 0 stands before each text, and follows none.
@@ -86,32 +90,51 @@ pub(super) struct EvidenceEncoder<'a> {
 
 impl<'a> EvidenceEncoder<'a> {
     pub fn new() -> Self {
-        let start = Place { seen: &[], run_len: 0, is_last: true, next: [0; 2], slot: Slot::EMPTY, run_hash: 0 };
+        let start =
+            Place { seen: &[], len: 0, run_len: 0, is_last: true, next: [0; 2], slot: Slot::EMPTY, run_hash: 0 };
         Self { places: vec![start], numbers: HashMap::default() }
     }
 
     pub fn add(&mut self, mut text: &'a [u8], out: &mut Encoder<'a>) {
         let (mut at, mut first) = (0, 0);
         loop {
-            let next = self.places[at].next[0];
-            let Place { seen, is_last, .. } = self.places[next];
-            if !is_last && !is(INSIDE, text.get(seen.len())) && text.starts_with(seen) {
-                out.hit(2);
-                (at, text) = (next, &text[seen.len()..]);
-            } else {
-                at = self.go_on(at, first, text, out);
-                let place = &mut self.places[at];
-                if place.is_last {
-                    return;
-                }
-                (place.seen, text) = text.split_at(place.run_len + word_len(&text[place.run_len..]));
-                let word = &place.seen[place.run_len..];
-                let number = spelling::read_stamp(word)
-                    .map(Value::Stamp)
-                    .or_else(|| spelling::read_number(word).map(Value::Number));
-                out.value(&mut place.slot, number.unwrap_or(Value::Word(word)));
+            let before = text.len();
+            if at > 0 {
+                at = self.pass_unchanged(at, &mut text, out);
             }
+            if text.len() < before {
+                continue;
+            }
+            at = self.go_on(at, first, text, out);
             first = if first == 0 { at } else { first };
+            let place = &mut self.places[at];
+            if place.is_last {
+                return;
+            }
+            (place.seen, place.len) = (text, place.run_len + word_len(&text[place.run_len..]));
+            let word = &text[place.run_len..place.len];
+            let number =
+                spelling::read_stamp(word).map(Value::Stamp).or_else(|| spelling::read_number(word).map(Value::Number));
+            out.value(&mut place.slot, number.unwrap_or(Value::Word(word)));
+            text = &text[place.len..];
+        }
+    }
+
+    /// Follows the predictions for as long as the text is what they last stood in. Returns the place that it got to.
+    #[inline]
+    fn pass_unchanged(&mut self, mut at: usize, text: &mut &'a [u8], out: &mut Encoder) -> usize {
+        let mut model = self.places[self.places[at].next[0]].seen;
+        let mut same = common_prefix(&text[..text.len().min(COMPARED_BYTES_MAX)], model);
+        loop {
+            let next = self.places[at].next[0];
+            let place = &mut self.places[next];
+            // The byte after a word must be the same too, or the word may go on.
+            if place.is_last || place.len >= same || place.seen.as_ptr() != model.as_ptr() {
+                return at;
+            }
+            out.hit(2);
+            place.seen = text;
+            (at, same, model, *text) = (next, same - place.len, &model[place.len..], &text[place.len..]);
         }
     }
 
@@ -136,6 +159,7 @@ impl<'a> EvidenceEncoder<'a> {
             out.text.push(is_last.into());
             self.places.push(Place {
                 seen: run,
+                len: run.len(),
                 run_len: run.len(),
                 is_last,
                 next: [0; 2],
@@ -173,7 +197,14 @@ impl EvidenceDecoder {
     #[inline]
     pub fn next(&mut self, from: &mut Decoder, mut out: Option<&mut Vec<u8>>) -> Option<usize> {
         let mut at = 0;
-        for visited in 1..=crate::RECORD_BYTES_MAX {
+        let mut visited = 0;
+        while visited < crate::RECORD_BYTES_MAX {
+            if out.is_none() {
+                let (reached, passed) = self.pass_unchanged(at, from.hits_left().min(crate::RECORD_BYTES_MAX) / 2);
+                from.hits(2 * passed);
+                (at, visited) = (reached, visited + passed);
+            }
+            visited += 1;
             if !from.hit(1) {
                 self.0[at].next = self.choose(from)?;
             }
@@ -183,9 +214,9 @@ impl EvidenceDecoder {
                 from.value(slot)?;
             }
             if let Some(out) = &mut out {
-                out.extend_from_slice(&from.text.bytes[run.start as usize..run.end as usize]);
+                super::append(&from.text.bytes, run.start as usize..run.end as usize, out);
                 match slot.value {
-                    Value::Word(word) => out.extend_from_slice(from.words.get(word)),
+                    Value::Word(word) => from.words.write(word, out),
                     Value::Number(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
                     Value::Stamp(seconds) => out.extend_from_slice(&spelling::write_stamp(seconds)?),
                 }
@@ -196,6 +227,16 @@ impl EvidenceDecoder {
             }
         }
         None
+    }
+
+    /// Follows the predictions for up to `limit` places, short of the text's end. Returns where it got, and how far that is.
+    #[inline]
+    fn pass_unchanged(&self, start: usize, limit: usize) -> (usize, usize) {
+        let (mut at, mut next, mut passed) = (start, self.0[start].next as usize, 0);
+        while passed < limit && !self.0[next].is_last {
+            (at, next, passed) = (next, self.0[next].next as usize, passed + 1);
+        }
+        (at, passed)
     }
 
     fn choose(&mut self, from: &mut Decoder) -> Option<u32> {

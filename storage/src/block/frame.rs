@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use bytes::Bytes;
+use wide::u8x16;
 use zstd::bulk::Compressor;
 use zstd::zstd_safe::{self, DCtx};
 
@@ -118,6 +119,9 @@ pub fn put(mut number: u64, out: &mut Vec<u8>) {
 /// A varint and its length, if it is written as `put` would write it.
 #[inline]
 pub fn get(bytes: &[u8]) -> Option<(u64, usize)> {
+    if let [byte @ ..0x80, ..] = bytes {
+        return Some((u64::from(*byte), 1));
+    }
     let mut number = 0;
     for (at, &byte) in bytes.iter().take(10).enumerate() {
         number |= u64::from(byte & 0x7f) << (7 * at);
@@ -130,17 +134,24 @@ pub fn get(bytes: &[u8]) -> Option<(u64, usize)> {
 
 /// The step from one number to another, as a small number if they are near.
 #[inline]
-pub(super) fn step(from: u64, to: u64) -> u64 {
+pub fn step(from: u64, to: u64) -> u64 {
     let difference = to.wrapping_sub(from) as i64;
     ((difference << 1) ^ (difference >> 63)) as u64
 }
 
 #[inline]
-pub(super) fn after_step(from: u64, step: u64) -> u64 {
+pub fn after_step(from: u64, step: u64) -> u64 {
     from.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg())
 }
 
+#[inline]
 pub(super) fn common_prefix(a: &[u8], b: &[u8]) -> usize {
-    let whole = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).take_while(|(a, b)| a == b).count() * 8;
-    whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
+    let mut same = 0;
+    for (a, b) in a.as_chunks::<16>().0.iter().zip(b.as_chunks::<16>().0) {
+        match u8x16::from_array(*a).simd_eq(u8x16::from_array(*b)).to_bitmask().trailing_ones() {
+            16 => same += 16,
+            some => return same + some as usize,
+        }
+    }
+    same + a[same..].iter().zip(&b[same..]).take_while(|(a, b)| a == b).count()
 }

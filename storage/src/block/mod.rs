@@ -10,6 +10,8 @@ mod head;
 pub(crate) mod spelling;
 mod values;
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use self::bodies::{BodyDecoder, BodyEncoder};
@@ -23,6 +25,19 @@ const LAYOUT: u8 = 2;
 
 fn has_room(unpacked: &[u8]) -> Option<()> {
     (unpacked.len() <= UNPACKED_BYTES_MAX).then_some(())
+}
+
+/// Most parts are short, and copying a fixed length is quicker than finding out how short.
+#[inline(always)]
+fn append(source: &[u8], part: Range<usize>, out: &mut Vec<u8>) {
+    match source[part.start..].first_chunk::<64>().filter(|fixed| part.len() <= fixed.len()) {
+        Some(fixed) => {
+            let end = out.len() + part.len();
+            out.extend_from_slice(fixed);
+            out.truncate(end);
+        }
+        None => out.extend_from_slice(&source[part]),
+    }
 }
 
 /// The part of a key that its records are likely to repeat.
@@ -111,7 +126,7 @@ impl Walker {
     /// The positions ascend from the walker's own.
     fn read(&mut self, head: &Head, positions: impl ExactSizeIterator<Item = usize>) -> Option<Vec<Bytes>> {
         let (mut bytes, mut ends) = (Vec::new(), Vec::with_capacity(positions.len()));
-        bytes.reserve(if matches!(self.part, Part::Bodies(_)) { 512 } else { 4096 } * positions.len().min(4096));
+        bytes.reserve(if matches!(self.part, Part::Bodies(_)) { 1 << 10 } else { 8 << 10 } * positions.len().min(4096));
         for position in positions {
             self.skip_to(head, position)?;
             self.next(head, Some(&mut bytes))?;
@@ -186,6 +201,12 @@ impl Block {
             into.extend(keys.into_iter().zip(positions).zip(bodies).map(entry));
         }
         Some(())
+    }
+
+    /// Keys inside the range, about that many records apart.
+    pub fn sample_keys(&self, range: &KeyRange, apart: usize) -> Vec<Bytes> {
+        let later = self.head.keys_in(range).skip(1);
+        later.filter(|(_, records)| records.start / apart != records.end / apart).map(|(key, _)| key.clone()).collect()
     }
 
     pub fn position(&self, key: &KeyRange, seq: u64) -> Option<usize> {

@@ -37,7 +37,9 @@ fn digits_of(byte: u8) -> [u8; 2] {
 }
 
 pub fn write_digits(bytes: &[u8], out: &mut Vec<u8>) {
-    out.extend(bytes.iter().flat_map(|byte| digits_of(*byte)));
+    let start = out.len();
+    out.resize(start + 2 * bytes.len(), 0);
+    out[start..].as_chunks_mut().0.iter_mut().zip(bytes).for_each(|(pair, byte)| *pair = digits_of(*byte));
 }
 
 pub fn read_uuid(word: &[u8]) -> Option<[u8; 16]> {

@@ -68,9 +68,14 @@ impl Context {
     #[inline]
     fn settle(&mut self, slot: &mut Slot, value: Value<u32>) {
         if let Value::Number(number) | Value::Stamp(number) = value {
-            let at = self.recent.iter().position(|it| *it == number).unwrap_or(RECENT_NUMBERS - 1);
-            self.recent.copy_within(..at, 1);
-            self.recent[0] = number;
+            let [a, b, c, d] = self.recent;
+            let (has_a, has_b, has_c) = (a == number, b == number, c == number);
+            self.recent = [
+                number,
+                if has_a { b } else { a },
+                if has_a | has_b { c } else { b },
+                if has_a | has_b | has_c { d } else { c },
+            ];
         }
         *slot = Slot { value, seq: self.seq };
     }
@@ -235,12 +240,12 @@ impl Words {
     }
 
     #[inline]
-    pub fn get(&self, number: u32) -> &[u8] {
-        &self.bytes[self.range(number)]
+    pub fn write(&self, number: u32, out: &mut Vec<u8>) {
+        super::append(&self.bytes, self.range(number), out);
     }
 
     #[inline]
-    fn range(&self, number: u32) -> Range<usize> {
+    pub fn range(&self, number: u32) -> Range<usize> {
         self.starts[number as usize] as usize..self.starts[number as usize + 1] as usize
     }
 
@@ -280,6 +285,18 @@ impl Decoder {
     #[inline]
     pub fn hit(&mut self, count: u64) -> bool {
         self.hits.checked_sub(count).map(|left| self.hits = left).is_some()
+    }
+
+    pub fn hits_left(&self) -> usize {
+        self.hits as usize
+    }
+
+    /// Passes over the predictions that hold, up to a limit, and returns how many those are.
+    #[inline]
+    pub fn hits(&mut self, limit: usize) -> usize {
+        let count = self.hits.min(limit as u64);
+        self.hits -= count;
+        count as usize
     }
 
     /// For when a prediction of the caller's does not hold. Choice 0 is followed by a literal, as a range of the text.

@@ -27,7 +27,8 @@ pub fn objects(twin: &Twin, kind: &str, at: Option<Point>) -> Vec<Value> {
 }
 
 pub fn conditions(twin: &Twin, at: Option<Point>) -> Vec<PodConditions> {
-    all(twin.reading().conditions(GetConditionsRequest { scope: None, at }))
+    let encoded = all(twin.reading().conditions(GetConditionsRequest { scope: None, at }));
+    encoded.into_iter().map(|pod| prost::Message::decode(pod).unwrap()).collect()
 }
 
 pub fn skew(twin: &Twin, at: Option<Point>) -> Vec<SkewGroup> {

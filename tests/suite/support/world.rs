@@ -23,6 +23,7 @@ pub fn tiny_tuning(rng: &mut Rng) -> Tuning {
         seal_bytes: rng.u64(2_000..30_000),
         checkpoint_records: rng.u64(8..40),
         checkpoint_records_per_subject: rng.u64(0..2),
+        uncopied_records_per_subject: rng.u64(0..6),
         late_records_max: [0, 5, 1000][rng.usize(..3)],
         window_records: rng.u64(5..80),
     }
