@@ -1,6 +1,7 @@
 //! Times as people type them.
 
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, Zoned, civil};
@@ -49,8 +50,8 @@ impl When {
     }
 
     /// A clock time means its first occurrence from `after`. Without that it means its last in the
-    /// record, or else the one nearest to the record.
-    pub fn resolve(self, zone: &TimeZone, (start, end): (Time, Time), after: Option<Time>) -> Result<Point> {
+    /// record, or else the one nearest to the record. Finding the zone takes a millisecond, so that waits until it is needed.
+    pub fn resolve(self, zone: &LazyLock<TimeZone>, (start, end): (Time, Time), after: Option<Time>) -> Result<Point> {
         let local = match self {
             Self::Seq(seq) => return Ok(Point { point: Some(point::Point::Seq(seq)) }),
             Self::Exact(time) => return Ok(time.into()),

@@ -20,7 +20,7 @@ use crate::twin::{Answer, Either, Page};
 
 /// Well under gRPC's default limit of 4 MiB. One large object can still make a page longer.
 const PAGE_BYTES: usize = 256 << 10;
-/// An open call that is idle or stalled costs at most three pages.
+/// An open call that is idle or waits its turn costs at most three pages.
 const CALLS_MAX: usize = 1024;
 /// A call that is working holds some tens of megabytes in the largest clusters.
 const WORKING_CALLS_MAX: usize = 16;

@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
+use super::background::as_upkeep;
 use super::streaming::blocking;
 use crate::error::Result;
 use crate::time::Time;
@@ -23,7 +24,8 @@ pub async fn keep(twin: Arc<Twin>, retention: Retention) {
     let sealed = Mutex::new(Instant::now());
     let round = move || {
         let is_due = sealed.lock().elapsed() > retention.seal_interval() || twin.needs_maintenance();
-        let maintained = is_due.then(|| twin.maintain().map(|()| *sealed.lock() = Instant::now())).transpose();
+        let maintained =
+            is_due.then(|| as_upkeep(|| twin.maintain()).map(|()| *sealed.lock() = Instant::now())).transpose();
         // Expiry runs even if sealing failed, because it may free the space that sealing needs.
         twin.expire(retention, Time::now()).and(maintained.map(drop))
     };
