@@ -50,7 +50,7 @@ impl When {
     }
 
     /// A clock time means its first occurrence from `after`. Without that it means its last in the
-    /// record, or else the one nearest to the record. Finding the zone takes a millisecond, so that waits until it is needed.
+    /// record, or else the one nearest to the record. The zone is slow to find, and often not needed.
     pub fn resolve(self, zone: &LazyLock<TimeZone>, (start, end): (Time, Time), after: Option<Time>) -> Result<Point> {
         let local = match self {
             Self::Seq(seq) => return Ok(Point { point: Some(point::Point::Seq(seq)) }),

@@ -66,7 +66,7 @@ impl Fact {
     pub fn restate(&mut self, at: Option<Time>, undated: &[u8]) -> Option<()> {
         if self.undated() != undated {
             match Arc::get_mut(&mut self.undated.0) {
-                // Nothing shares it, so it is one that differs from pod to pod, and looking its successor up would not pay.
+                // Nothing shares it, so it differs from pod to pod, and a look-up would not pay.
                 Some((encoded, event)) => {
                     *event = Event::decode(undated).ok()?;
                     undated.clone_into(encoded);

@@ -1,4 +1,4 @@
-//! Cuts a file or an archive into chunks, and has the cores translate them. What they make comes out in the file's order.
+//! Cuts a file or an archive into chunks for the cores to translate. What they make comes out in the file's order.
 
 use std::io::{self, Read};
 use std::mem;

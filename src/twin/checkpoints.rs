@@ -9,6 +9,7 @@ use bytes::Bytes;
 use kubetwin_storage::{Checkpoint, KeyRange, Log, Reader, Record, Snapshot, Window};
 use rayon::prelude::*;
 
+use super::pieces;
 use super::{Tuning, fold};
 use crate::error::Result;
 use crate::event::key;
@@ -101,7 +102,7 @@ fn make(log: &Log, time: i64, tuning: Tuning) -> Result<()> {
         part.end_part(reader.take_losses());
         Ok(part)
     };
-    let (pieces, mut whole) = (fold::pieces(&snapshot, &key::all_subjects(), time)?, start());
+    let (pieces, mut whole) = (pieces::at(&snapshot, &key::all_subjects(), time)?, start());
     let parts = pieces.par_chunks(pieces.len().div_ceil(PARTS)).map(make_part).collect::<Result<Vec<_>>>()?;
     parts.into_iter().for_each(|part| whole.append(part));
     Ok(log.add_checkpoint(whole)?)

@@ -11,6 +11,7 @@ use kubetwin_storage::{KeyRange, Loss, Reader, Snapshot, Window};
 use rayon::prelude::*;
 
 use super::fold::{self, Progress};
+use super::pieces;
 use crate::error::Result;
 use crate::event::{Observation, key};
 use crate::view::{Cluster, Heard, Listener, MEMORY, SubjectState, Tracked};
@@ -55,7 +56,7 @@ impl Cursor {
             let subjects = states.into_iter().map(|(key, state)| track(&key, state, time)).collect();
             Ok(Stride::<()> { subjects, changes: Vec::new(), losses: reader.take_losses() })
         };
-        let pieces = ranges.iter().map(|range| fold::pieces(snapshot, range, time)).collect::<Result<Vec<_>>>()?;
+        let pieces = ranges.iter().map(|range| pieces::at(snapshot, range, time)).collect::<Result<Vec<_>>>()?;
         for pieces in pieces.concat().chunks(PIECES_LOADED_MAX) {
             cursor.take(pieces.par_iter().map_init(|| snapshot.reader(), load).collect::<Result<_>>()?);
         }
@@ -111,7 +112,7 @@ impl Cursor {
             self.stride(reader, records, until, Some(&keep))
         };
         let pieces =
-            ranges.iter().map(|range| fold::pieces_of_window(snapshot, range, window)).collect::<Result<Vec<_>>>()?;
+            ranges.iter().map(|range| pieces::of_window(snapshot, range, window)).collect::<Result<Vec<_>>>()?;
         let strides = pieces.concat().par_iter().map_init(|| snapshot.reader(), stride).collect::<Result<_>>()?;
         let changes = self.take(strides);
         self.forget(until);

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 use super::objects::{evidence, object_json};
+use super::pieces::{self, Wave};
 use super::{Answer, Page, Reading, fold};
 use crate::analysis::{authorship, diff};
 use crate::api::{GetDiffRequest, ObjectDiff};
@@ -32,11 +33,8 @@ impl Reading {
         if let Some(kind) = kind.as_ref().filter(|_| !scope.name.is_empty()) {
             self.require(kind, &scope, (span.0, span.0)).or_else(|_| self.require(kind, &scope, span))?;
         }
-        let pieces = ranges
-            .iter()
-            .map(|range| fold::pieces(&self.snapshot, range, span.1))
-            .collect::<Result<Vec<_>>>()?
-            .concat();
+        let pieces =
+            ranges.iter().map(|range| pieces::at(&self.snapshot, range, span.1)).collect::<Result<Vec<_>>>()?.concat();
         let reading = self.clone();
         let page = move |wave: Vec<KeyRange>| {
             let is_picked = |key: Key, life: &Life| {
@@ -54,7 +52,7 @@ impl Reading {
                 items: items.concat(),
             })
         };
-        Ok(Box::new([Vec::new()].into_iter().chain(fold::waves(pieces, fold::Wave::OfObjects)).map(page)))
+        Ok(Box::new([Vec::new()].into_iter().chain(pieces::waves(pieces, Wave::OfObjects)).map(page)))
     }
 }
 

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::cut::Cut;
 use super::objects::evidence;
+use super::pieces::{self, Wave};
 use super::reading::{Doubts, Found, gap_of};
 use super::{Answer, Page, Reading, fold};
 use crate::api::{Coverage, Event, ExportRequest, Record};
@@ -38,9 +39,9 @@ impl Reading {
         let opening = claims.chunks(CLAIMS_PER_RECORD).chain(claims.is_empty().then_some(&[][..]));
         let opening = Found { items: opening.map(|it| claim(from, it.to_vec())).collect(), doubts: Doubts::default() };
 
-        let pieces = ranges.iter().map(|range| fold::pieces(&self.snapshot, range, from - 1));
+        let pieces = ranges.iter().map(|range| pieces::at(&self.snapshot, range, from - 1));
         let ([earlier, during, reading], cut) = ([self; 3].map(Arc::clone), Arc::new(Cut::new(span)));
-        let grounds = fold::waves(pieces.collect::<Result<Vec<_>>>()?.concat(), fold::Wave::OfObjects).map({
+        let grounds = pieces::waves(pieces.collect::<Result<Vec<_>>>()?.concat(), Wave::OfObjects).map({
             let cut = cut.clone();
             move |wave| earlier.read_pieces(&wave, |reader, piece| cut.grounds(reader, piece))
         });
@@ -95,7 +96,7 @@ impl Reading {
         pick: impl Fn(&mut Reader, Vec<Observation>) -> Result<Vec<Observation>> + Sync,
     ) -> Result<Found<Record>> {
         let window = Window::between(from, to);
-        let pieces = ranges.iter().map(|range| fold::pieces_of_window(&self.snapshot, range, window));
+        let pieces = ranges.iter().map(|range| pieces::of_window(&self.snapshot, range, window));
         let mut found = self.read_pieces(&pieces.collect::<Result<Vec<_>>>()?.concat(), |reader, piece| {
             let records = fold::observations(reader.scan(piece, window)?)?;
             pick(reader, records)

@@ -14,9 +14,11 @@ mod missing;
 mod object_changes;
 mod objects;
 mod picture;
+mod pieces;
 mod reading;
 mod recording;
 mod retention;
+mod scan;
 mod scheduling;
 mod shelf;
 mod shipping;
@@ -67,7 +69,7 @@ pub struct Tuning {
     /// A checkpoint follows the one before after this many records, or this many for each of its subjects.
     pub checkpoint_records: u64,
     pub checkpoint_records_per_subject: u64,
-    /// A checkpoint carries copies of the objects if there have been more records than this for each subject since the last that did.
+    /// After this many records for each subject, the next checkpoint carries copies of the objects.
     pub uncopied_records_per_subject: u64,
     /// A checkpoint is made again once this many later arrivals lie before it.
     pub late_records_max: u64,

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use kubetwin_storage::{KeyRange, Reader, Window};
 use rayon::prelude::*;
 
-use super::fold::{self, Wave};
+use super::fold;
+use super::pieces::{self, Wave};
 use super::reading::{Doubts, Found};
 use super::{Answer, Page, Reading};
 use crate::analysis::fields::FieldSelector;
@@ -115,7 +116,7 @@ impl Reading {
         };
         let mut pieces = Vec::new();
         for range in self.event_keys(&scope.namespace, fields) {
-            pieces.extend(fold::pieces_of_window(&self.snapshot, &range, window)?);
+            pieces.extend(pieces::of_window(&self.snapshot, &range, window)?);
         }
         let mut found: Found<_> = pieces.par_iter().map(read).collect::<Result<Vec<_>>>()?.into_iter().collect();
         found.items.sort_by(|a, b| a.subject.as_ref().map(|it| it.key()).cmp(&b.subject.as_ref().map(|it| it.key())));

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use kubetwin_storage::KeyRange;
 
+use super::Reading;
 use super::cursor::Cursor;
+use super::pieces::{self, Wave};
 use super::steps::Walk;
-use super::{Reading, fold};
 use crate::analysis::lanes::Lanes;
 use crate::analysis::map;
 use crate::analysis::scheduler::with_spread_set;
@@ -65,7 +66,7 @@ impl Reading {
         }
         if request.after.is_empty() && !request.details {
             let mut nodes = BTreeMap::new();
-            for wave in fold::waves(self.pieces_of_span(&self.keys(NODE, "", ""), span)?, fold::Wave::OfObjects) {
+            for wave in pieces::waves(self.pieces_of_span(&self.keys(NODE, "", ""), span)?, Wave::OfObjects) {
                 nodes.extend(self.roster(&wave, span, |_, _| Some(()))?);
                 if nodes.len() > LANES_MAX {
                     break;
@@ -127,7 +128,7 @@ impl Reading {
             _ => zones.get(&member.node).cloned().unwrap_or_default(),
         };
         let mut members = Vec::new();
-        for wave in fold::waves(self.pieces_of_span(&ranges, span)?, fold::Wave::OfObjects) {
+        for wave in pieces::waves(self.pieces_of_span(&ranges, span)?, Wave::OfObjects) {
             let found =
                 self.roster(&wave, span, member)?.into_iter().map(|(key, member)| (group_of(&member), key, member));
             members.extend(found.filter(|(group, key, _)| (&**group, &**key) > (after_group, after_key.as_bytes())));
@@ -150,7 +151,7 @@ impl Reading {
     fn pieces_of_span(&self, ranges: &[KeyRange], (from, to): (i64, i64)) -> Result<Vec<KeyRange>> {
         Ok(ranges
             .iter()
-            .map(|range| fold::pieces_since(&self.snapshot, range, from - 1, to))
+            .map(|range| pieces::since(&self.snapshot, range, from - 1, to))
             .collect::<Result<Vec<_>>>()?
             .concat())
     }

@@ -1,26 +1,20 @@
 //! The twin as of one commit. A query holds one reading throughout, and makes its answer lazily.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
-use kubetwin_storage::{FORMAT_VERSION, KeyRange, Loss, Reader, Snapshot};
-use rayon::prelude::*;
+use kubetwin_storage::{FORMAT_VERSION, KeyRange, Loss, Snapshot};
 
-use super::Tuning;
 use super::cursor::Cursor;
-use super::fold::{self, Wave};
+use super::{Tuning, fold};
 use crate::api::point::Point as PointKind;
 use crate::api::{Gap, Moment, Point, StatusResponse};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::key::Key;
 use crate::event::{Fact, Observation, kinds};
 use crate::time::Time;
+use crate::view::Cluster;
 use crate::view::coverage::{self, About, Coverage};
-use crate::view::{Cluster, Life, SubjectState};
-
-const LIVE_SUBJECTS_PER_PIECE: usize = 1024;
 
 pub struct Reading {
     pub(super) snapshot: Arc<Snapshot>,
@@ -37,11 +31,6 @@ pub struct Page<T> {
 
 /// Has at least one page. The work for a page is done when it is asked for.
 pub type Answer<T> = Box<dyn Iterator<Item = Result<Page<T>>> + Send>;
-
-/// Adds to what a piece of the keys has given so far, and says whether the answer rests on this object.
-pub(super) trait Gather<T>: Fn(&mut Vec<T>, &mut Reader, &[u8], &Life) -> Result<bool> + Send + Sync {}
-
-impl<T, G: Fn(&mut Vec<T>, &mut Reader, &[u8], &Life) -> Result<bool> + Send + Sync> Gather<T> for G {}
 
 /// What some subjects gave, and what is doubtful about it.
 pub(super) struct Found<T> {
@@ -207,43 +196,6 @@ impl Reading {
         }
     }
 
-    /// Visits the objects that existed at a time, in order of key, a wave of pieces at once.
-    pub(super) fn scan<T: Send, G: Gather<T>>(
-        self: &Arc<Self>,
-        ranges: &[KeyRange],
-        (at, wave): (i64, Wave),
-        gather: G,
-    ) -> Result<impl Iterator<Item = Result<Found<T>>> + Send + use<T, G>> {
-        let reading = self.clone();
-        Ok(fold::waves(self.pieces(ranges, at)?, wave).map(move |pieces| reading.scan_pieces(&pieces, at, &gather)))
-    }
-
-    /// The same, all at once.
-    pub(super) fn scan_all<T: Send>(&self, ranges: &[KeyRange], at: i64, gather: impl Gather<T>) -> Result<Found<T>> {
-        self.scan_pieces(&self.pieces(ranges, at)?, at, &gather)
-    }
-
-    fn scan_pieces<T: Send>(&self, pieces: &[KeyRange], at: i64, gather: &impl Gather<T>) -> Result<Found<T>> {
-        let scan = |reader: &mut Reader, piece| self.scan_piece(reader, piece, at, gather);
-        match pieces {
-            [only] => scan(&mut self.snapshot.reader(), only),
-            _ => Ok(Found::from_iter(
-                pieces.par_iter().map_init(|| self.snapshot.reader(), scan).collect::<Result<Vec<_>>>()?,
-            )),
-        }
-    }
-
-    pub(super) fn collect<T: Send>(
-        self: &Arc<Self>,
-        ranges: &[KeyRange],
-        at: i64,
-        map: impl Fn(Key, &Life) -> Option<T> + Send + Sync,
-    ) -> Result<Found<T>> {
-        self.scan_all(ranges, at, |items: &mut Vec<T>, _: &mut Reader, key: &[u8], life: &Life| {
-            Ok(map(Key::decode(key), life).map(|item| items.push(item)).is_some())
-        })
-    }
-
     /// The state of some ranges of subjects at a time. It may hold others too.
     pub(super) fn cluster(&self, ranges: &[KeyRange], at: i64) -> Result<(Cluster, Doubts)> {
         let cursor = self.live_at(at).cloned().map_or_else(|| Cursor::at(&self.snapshot, ranges, at), Ok)?;
@@ -254,45 +206,8 @@ impl Reading {
         kinds.iter().flat_map(|kind| self.keys(kind, namespace, "")).collect()
     }
 
-    fn live_at(&self, at: i64) -> Option<&Cursor> {
+    pub(super) fn live_at(&self, at: i64) -> Option<&Cursor> {
         self.live.as_ref().filter(|_| self.snapshot.span().is_none_or(|(_, end)| at >= end))
-    }
-
-    fn pieces(&self, ranges: &[KeyRange], at: i64) -> Result<Vec<KeyRange>> {
-        let cut = |range: &KeyRange| {
-            let Some(live) = self.live_at(at) else { return fold::pieces(&self.snapshot, range, at) };
-            let keys = live.cluster.subjects.range::<_, Bytes>(bounds(range)).map(|(key, _)| key.clone());
-            Ok(range.cut_at(keys.step_by(LIVE_SUBJECTS_PER_PIECE).skip(1).collect()))
-        };
-        Ok(ranges.iter().map(cut).collect::<Result<Vec<_>>>()?.concat())
-    }
-
-    fn scan_piece<T>(
-        &self,
-        reader: &mut Reader,
-        piece: &KeyRange,
-        at: i64,
-        gather: &impl Gather<T>,
-    ) -> Result<Found<T>> {
-        let (live, mut found) = (self.live_at(at), Found { items: Vec::new(), doubts: Doubts::default() });
-        let mut visit = |reader: &mut Reader, key: &Bytes, state: &SubjectState| {
-            if let Some(life) = state.living()
-                && gather(&mut found.items, reader, key, life)?
-            {
-                found.doubts.oldest_sighting = found.doubts.oldest_sighting.min(life.seen);
-            }
-            Ok(())
-        };
-        if let Some(live) = live {
-            reader.expect_objects_of(at);
-            let mut tracked = live.cluster.subjects.range::<_, Bytes>(bounds(piece));
-            tracked.try_for_each(|(key, it)| visit(reader, key, &it.state))?;
-        } else {
-            fold::for_each_state(reader, piece, at, &mut visit)?;
-        }
-        found.doubts.losses = reader.take_losses();
-        found.doubts.losses.extend(live.iter().flat_map(|live| live.losses.iter().cloned()));
-        Ok(found)
     }
 
     /// For an answer about one moment that rests on objects of these kinds.
@@ -343,10 +258,6 @@ impl Reading {
 pub fn outside_record(time: Time, (start, end): (Time, Time)) -> Error {
     let side = if time < start { "before" } else { "after" };
     Error::new(ErrorKind::OutOfRange, format!("{time} is {side} the record, which runs from {start} to {end}"))
-}
-
-fn bounds(range: &KeyRange) -> (Bound<&Bytes>, Bound<&Bytes>) {
-    (Bound::Included(&range.start), range.end.as_ref().map_or(Bound::Unbounded, Bound::Excluded))
 }
 
 pub(super) fn gap_of(loss: &Loss) -> Gap {

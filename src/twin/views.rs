@@ -9,7 +9,7 @@ use kubetwin_storage::{KeyRange, Reader};
 use prost::Message;
 use rayon::prelude::*;
 
-use super::fold::Wave;
+use super::pieces::Wave;
 use super::reading::{Doubts, Found};
 use super::{Answer, Page, Reading};
 use crate::api::{GetConditionsRequest, GetSkewRequest, PodConditions, Scope, SkewGroup};

@@ -28,7 +28,7 @@ const NEW_NUMBERS: u8 = 6;
 const STATED: u8 = 7;
 const SIGN: u8 = 8;
 
-/// In a pattern, the low three bits are for the number and the next three for the seconds. Each names a recent value, or is one of these.
+/// A pattern has three bits for the number and three for the seconds. Each names a recent value, or is one of these.
 const NEW: u8 = 4;
 const UNDATED: u8 = 5;
 const HAS_NANOS: u8 = 1 << 6;

@@ -1,6 +1,6 @@
 //! A table of one value for each key, valid for the records up to a time and a sequence number.
 //!
-//! Each value is the body of a record, which may carry a copy of the evidence that the log has under that key and number.
+//! Each value is a record's body. It may come with a copy of the evidence that the log has under its key and number.
 //!
 //! Checkpoints are derived. A damaged one is an error of its own, so that the caller can go on
 //! without it.

@@ -58,7 +58,7 @@ impl<'a> Reader<'a> {
         Ok(entries)
     }
 
-    /// Cuts a slice further, so that the entries of each part stay in a core's cache. Damage is left for the reads to find.
+    /// Cuts a slice into parts whose entries stay in a core's cache. Damage is left for the reads to find.
     pub fn narrow(&mut self, slice: &KeyRange, window: Window, checkpoint: Option<&'a Checkpoint>) -> Vec<KeyRange> {
         let mut cuts = || {
             let segment = || self.snapshot.segments.iter().rfind(|it| it.may_touch(window)).map(|it| &**it);

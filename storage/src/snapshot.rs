@@ -200,12 +200,12 @@ impl Snapshot {
         Ok(range.cut_at(steps.map_while(cut).collect()))
     }
 
-    /// Cuts a range wherever a block begins. One reader takes these in turn, and has each block at hand while it is used.
+    /// Cuts a range wherever a block begins, so that a reader has each block at hand for as long as it is used.
     pub fn slices(&self, range: &KeyRange, window: Window, checkpoint: Option<&Checkpoint>) -> Result<Vec<KeyRange>> {
         Ok(range.cut_at(self.block_starts(range, window, checkpoint)?.0.into_iter().map(|(key, _)| key).collect()))
     }
 
-    /// The keys inside a range that begin a block, each with whether that is the checkpoint's, and the number of tables.
+    /// The keys in a range that begin a block, each with whether it is the checkpoint's, and the number of tables.
     fn block_starts(
         &self,
         range: &KeyRange,

@@ -99,9 +99,7 @@ impl<'a> EvidenceEncoder<'a> {
         let (mut at, mut first) = (0, 0);
         loop {
             let before = text.len();
-            if at > 0 {
-                at = self.pass_unchanged(at, &mut text, out);
-            }
+            at = if at == 0 { at } else { self.pass_unchanged(at, &mut text, out) };
             if text.len() < before {
                 continue;
             }
@@ -229,7 +227,7 @@ impl EvidenceDecoder {
         None
     }
 
-    /// Follows the predictions for up to `limit` places, short of the text's end. Returns where it got, and how far that is.
+    /// Follows up to `limit` predictions, short of the text's end. Returns where it got, and how far that is.
     #[inline]
     fn pass_unchanged(&self, start: usize, limit: usize) -> (usize, usize) {
         let (mut at, mut next, mut passed) = (start, self.0[start].next as usize, 0);
