@@ -18,6 +18,8 @@ use crate::numbering::{Appended, Identity, check_sizes};
 use crate::record::{Entry, Record};
 use crate::segment::SegmentBuilder;
 
+/// Of compressed runs. The segment that is made of them is no larger.
+const BYTES_MAX: u64 = 128 << 20;
 /// Each core that draws keeps one piece of each run unpacked, so these three bound the memory.
 const PIECE_BYTES: usize = 192 << 10;
 const RUNS_MAX: u32 = 256;
@@ -63,7 +65,9 @@ impl Place {
 
 impl Batch {
     pub fn is_full(&self, limits: MergeLimits) -> bool {
-        self.identities.len() as u64 >= limits.records || self.bytes >= limits.bytes || self.runs >= RUNS_MAX
+        self.identities.len() as u64 >= limits.records
+            || self.bytes >= limits.bytes.min(BYTES_MAX)
+            || self.runs >= RUNS_MAX
     }
 
     pub(crate) fn identities(&self) -> &[Identity<Place>] {
