@@ -149,7 +149,12 @@ impl SubjectState {
         }
         match self.life.as_ref().map(|life| relation(life, observation)) {
             Some(Relation::Same) => {}
-            Some(Relation::Past) => return,
+            Some(Relation::Past) => {
+                // An observation still to come could move a guess to when another object has the name.
+                let is_movable = self.living().is_some() && order::is_guess(observation);
+                self.guess = self.guess.max(is_movable.then_some(rank));
+                return;
+            }
             Some(Relation::Unclear) => return self.notice(observation, listener),
             Some(Relation::Successor) | None => self.begin_life(observation, listener),
         }

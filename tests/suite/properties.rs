@@ -7,10 +7,10 @@ use fastrand::Rng;
 use kubetwin::api::Change;
 use kubetwin::twin::Twin;
 use kubetwin_storage::MemoryDisk;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::objects::{at, lines};
-use crate::support::twin::{changes, records, twin_of};
+use crate::support::objects::{at, lines, pod, seen, time, version, with};
+use crate::support::twin::{changes, objects, records, twin_of};
 use crate::support::world::*;
 use crate::support::{assert_same, for_each_seed};
 
@@ -87,4 +87,20 @@ fn checkpoints_and_live_views_equal_replay_from_the_start() {
         }
     });
     assert!(checkpoints.get() > 0, "the histories were too short to be checkpointed");
+}
+
+#[test]
+fn a_guess_that_was_too_old_counts_once_a_later_record_has_moved_it() {
+    let revision = |second, uid: &str, created, number| {
+        let metadata = json!({"metadata": {"uid": uid, "creationTimestamp": time(created)}});
+        seen(second, "MODIFIED", &with(version(pod("web"), number), metadata))
+    };
+    let guess = with(revision(10, "guessed", 5, 9), json!({"inferred": true}));
+    let documents = [revision(0, "misdated", 900, 1), guess, revision(20, "", 1, 2)];
+    let live = Twin::in_memory().unwrap();
+    live.keep_views_live().unwrap();
+    documents.chunks(1).for_each(|part| drop(live.append(records(&live, part)).unwrap()));
+    for twin in [&live, &twin_of(&documents)] {
+        assert_eq!(objects(twin, "pods", None)[0]["metadata"]["uid"], "guessed");
+    }
 }
