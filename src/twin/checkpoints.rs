@@ -102,7 +102,7 @@ fn make(log: &Log, time: i64, tuning: Tuning) -> Result<()> {
         part.end_part(reader.take_losses());
         Ok(part)
     };
-    let (pieces, mut whole) = (pieces::at(&snapshot, &key::all_subjects(), time)?, start());
+    let (pieces, mut whole) = (pieces::at(&snapshot, &[key::all_subjects()], time)?, start());
     let parts = pieces.par_chunks(pieces.len().div_ceil(PARTS)).map(make_part).collect::<Result<Vec<_>>>()?;
     parts.into_iter().for_each(|part| whole.append(part));
     Ok(log.add_checkpoint(whole)?)

@@ -56,8 +56,7 @@ impl Cursor {
             let subjects = states.into_iter().map(|(key, state)| track(&key, state, time)).collect();
             Ok(Stride::<()> { subjects, changes: Vec::new(), losses: reader.take_losses() })
         };
-        let pieces = ranges.iter().map(|range| pieces::at(snapshot, range, time)).collect::<Result<Vec<_>>>()?;
-        for pieces in pieces.concat().chunks(PIECES_LOADED_MAX) {
+        for pieces in pieces::at(snapshot, ranges, time)?.chunks(PIECES_LOADED_MAX) {
             cursor.take(pieces.par_iter().map_init(|| snapshot.reader(), load).collect::<Result<_>>()?);
         }
         Ok(cursor)
@@ -111,9 +110,8 @@ impl Cursor {
             let records = fold::observations(reader.scan(piece, window)?)?;
             self.stride(reader, records, until, Some(&keep))
         };
-        let pieces =
-            ranges.iter().map(|range| pieces::of_window(snapshot, range, window)).collect::<Result<Vec<_>>>()?;
-        let strides = pieces.concat().par_iter().map_init(|| snapshot.reader(), stride).collect::<Result<_>>()?;
+        let pieces = pieces::of_window(snapshot, ranges, window)?;
+        let strides = pieces.par_iter().map_init(|| snapshot.reader(), stride).collect::<Result<_>>()?;
         let changes = self.take(strides);
         self.forget(until);
         Ok(changes)

@@ -33,8 +33,7 @@ impl Reading {
         if let Some(kind) = kind.as_ref().filter(|_| !scope.name.is_empty()) {
             self.require(kind, &scope, (span.0, span.0)).or_else(|_| self.require(kind, &scope, span))?;
         }
-        let pieces =
-            ranges.iter().map(|range| pieces::at(&self.snapshot, range, span.1)).collect::<Result<Vec<_>>>()?.concat();
+        let pieces = pieces::at(&self.snapshot, &ranges, span.1)?;
         let reading = self.clone();
         let page = move |wave: Vec<KeyRange>| {
             let is_picked = |key: Key, life: &Life| {

@@ -39,9 +39,9 @@ impl Reading {
         let opening = claims.chunks(CLAIMS_PER_RECORD).chain(claims.is_empty().then_some(&[][..]));
         let opening = Found { items: opening.map(|it| claim(from, it.to_vec())).collect(), doubts: Doubts::default() };
 
-        let pieces = ranges.iter().map(|range| pieces::at(&self.snapshot, range, from - 1));
+        let pieces = pieces::at(&self.snapshot, &ranges, from - 1)?;
         let ([earlier, during, reading], cut) = ([self; 3].map(Arc::clone), Arc::new(Cut::new(span)));
-        let grounds = pieces::waves(pieces.collect::<Result<Vec<_>>>()?.concat(), Wave::OfObjects).map({
+        let grounds = pieces::waves(pieces, Wave::OfObjects).map({
             let cut = cut.clone();
             move |wave| earlier.read_pieces(&wave, |reader, piece| cut.grounds(reader, piece))
         });
@@ -96,8 +96,8 @@ impl Reading {
         pick: impl Fn(&mut Reader, Vec<Observation>) -> Result<Vec<Observation>> + Sync,
     ) -> Result<Found<Record>> {
         let window = Window::between(from, to);
-        let pieces = ranges.iter().map(|range| pieces::of_window(&self.snapshot, range, window));
-        let mut found = self.read_pieces(&pieces.collect::<Result<Vec<_>>>()?.concat(), |reader, piece| {
+        let pieces = pieces::of_window(&self.snapshot, ranges, window)?;
+        let mut found = self.read_pieces(&pieces, |reader, piece| {
             let records = fold::observations(reader.scan(piece, window)?)?;
             pick(reader, records)
         })?;

@@ -114,10 +114,7 @@ impl Reading {
             }
             Ok(Found { items, doubts: Doubts { losses: reader.take_losses(), ..Doubts::default() } })
         };
-        let mut pieces = Vec::new();
-        for range in self.event_keys(&scope.namespace, fields) {
-            pieces.extend(pieces::of_window(&self.snapshot, &range, window)?);
-        }
+        let pieces = pieces::of_window(&self.snapshot, &self.event_keys(&scope.namespace, fields), window)?;
         let mut found: Found<_> = pieces.par_iter().map(read).collect::<Result<Vec<_>>>()?.into_iter().collect();
         found.items.sort_by(|a, b| a.subject.as_ref().map(|it| it.key()).cmp(&b.subject.as_ref().map(|it| it.key())));
         Ok(found)

@@ -149,11 +149,7 @@ impl Reading {
     }
 
     fn pieces_of_span(&self, ranges: &[KeyRange], (from, to): (i64, i64)) -> Result<Vec<KeyRange>> {
-        Ok(ranges
-            .iter()
-            .map(|range| pieces::since(&self.snapshot, range, from - 1, to))
-            .collect::<Result<Vec<_>>>()?
-            .concat())
+        pieces::since(&self.snapshot, ranges, from - 1, to)
     }
 
     /// The last description of each object that had one at some time in a span.

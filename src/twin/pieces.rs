@@ -1,6 +1,6 @@
-//! Divides a range of keys among the cores.
+//! Divides ranges of keys among the cores.
 
-use kubetwin_storage::{KeyRange, Snapshot, Window};
+use kubetwin_storage::{Checkpoint, KeyRange, Snapshot, Window};
 
 use super::fold::tail_of;
 use crate::error::Result;
@@ -9,19 +9,32 @@ use crate::error::Result;
 const BLOCKS_PER_PIECE: usize = 8;
 const KEYS_PER_PIECE: usize = 256;
 
-/// Cuts a range into pieces that can be folded apart.
-pub fn at(snapshot: &Snapshot, range: &KeyRange, until: i64) -> Result<Vec<KeyRange>> {
-    since(snapshot, range, until, until)
+/// Cuts ranges into pieces that can be folded apart.
+pub fn at(snapshot: &Snapshot, ranges: &[KeyRange], until: i64) -> Result<Vec<KeyRange>> {
+    since(snapshot, ranges, until, until)
 }
 
 /// The same, for a fold that must hear of everything after `base`.
-pub fn since(snapshot: &Snapshot, range: &KeyRange, base: i64, until: i64) -> Result<Vec<KeyRange>> {
+pub fn since(snapshot: &Snapshot, ranges: &[KeyRange], base: i64, until: i64) -> Result<Vec<KeyRange>> {
     let checkpoint = snapshot.checkpoint_at(base).map(|it| &**it);
-    Ok(snapshot.split(range, tail_of(checkpoint, until), checkpoint, BLOCKS_PER_PIECE)?)
+    split(snapshot, ranges, tail_of(checkpoint, until), checkpoint)
 }
 
-pub fn of_window(snapshot: &Snapshot, range: &KeyRange, window: Window) -> Result<Vec<KeyRange>> {
-    Ok(snapshot.split(range, window, None, BLOCKS_PER_PIECE)?)
+pub fn of_window(snapshot: &Snapshot, ranges: &[KeyRange], window: Window) -> Result<Vec<KeyRange>> {
+    split(snapshot, ranges, window, None)
+}
+
+fn split(
+    snapshot: &Snapshot,
+    ranges: &[KeyRange],
+    window: Window,
+    checkpoint: Option<&Checkpoint>,
+) -> Result<Vec<KeyRange>> {
+    let mut pieces = Vec::new();
+    for range in ranges {
+        pieces.extend(snapshot.split(range, window, checkpoint, BLOCKS_PER_PIECE)?);
+    }
+    Ok(pieces)
 }
 
 /// How many pieces each core takes at a time. Many in a row waste least, but what they give is held in memory.

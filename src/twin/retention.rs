@@ -64,7 +64,8 @@ pub fn expire(log: &Log, retention: Retention, now: i64, last_seq_max: u64) -> R
 
     let (mut base, mut losses) = (log.start_segment(), BTreeSet::new());
     base.extend(latest_claims(&doomed, horizon));
-    for pieces in pieces::of_window(&doomed, &key::all_subjects(), Window::ALL)?.chunks(rayon::current_num_threads()) {
+    for pieces in pieces::of_window(&doomed, &[key::all_subjects()], Window::ALL)?.chunks(rayon::current_num_threads())
+    {
         let (kept, lost): (Vec<_>, Vec<_>) = pieces.par_iter().map(keep).collect::<Result<_>>()?;
         kept.into_iter().for_each(|kept| base.extend(kept));
         losses.extend(lost.into_iter().flatten());

@@ -60,12 +60,12 @@ impl Reading {
     }
 
     fn pieces(&self, ranges: &[KeyRange], at: i64) -> Result<Vec<KeyRange>> {
+        let Some(live) = self.live_at(at) else { return pieces::at(&self.snapshot, ranges, at) };
         let cut = |range: &KeyRange| {
-            let Some(live) = self.live_at(at) else { return pieces::at(&self.snapshot, range, at) };
             let keys = live.cluster.subjects.range::<_, Bytes>(bounds(range)).map(|(key, _)| key.clone());
-            Ok(range.cut_at(keys.step_by(LIVE_SUBJECTS_PER_PIECE).skip(1).collect()))
+            range.cut_at(keys.step_by(LIVE_SUBJECTS_PER_PIECE).skip(1).collect())
         };
-        Ok(ranges.iter().map(cut).collect::<Result<Vec<_>>>()?.concat())
+        Ok(ranges.iter().flat_map(cut).collect())
     }
 
     fn scan_piece<T>(
