@@ -5,16 +5,17 @@ use prost::Message;
 use protox::prost_reflect::prost_types::field_descriptor_proto::Type;
 
 const TIMESTAMP: (&str, &str) = (".google.protobuf.Timestamp", "crate::time::Time");
-/// In Rust this field holds encoded messages, which is the same on the wire. Each core then encodes what it made.
-const KEPT_ENCODED: (&str, &str) = ("GetConditionsResponse", "pods");
+/// In Rust, `pods` in these holds encoded messages, which is the same on the wire. Each core then encodes what it made.
+const WITH_ENCODED_PODS: [&str; 2] = ["GetConditionsResponse", "WatchResponse"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
     let mut descriptors = protox::compile(["kubetwin/v1/service.proto"], ["proto"])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
     let messages = descriptors.file.iter_mut().flat_map(|file| &mut file.message_type);
-    let fields = messages.filter(|message| message.name() == KEPT_ENCODED.0).flat_map(|message| &mut message.field);
-    for field in fields.filter(|field| field.name() == KEPT_ENCODED.1) {
+    let fields =
+        messages.filter(|message| WITH_ENCODED_PODS.contains(&message.name())).flat_map(|message| &mut message.field);
+    for field in fields.filter(|field| field.name() == "pods") {
         field.set_type(Type::Bytes);
         field.type_name = None;
     }

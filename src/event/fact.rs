@@ -1,4 +1,4 @@
-//! An event that is decoded once and then shared.
+//! An event that is shared, and decoded only once something reads it.
 //!
 //! Each revision of an object restates nearly all the events of the one before, and apart from their
 //! times, so do all pods. Looking an event up by its bytes is far cheaper than decoding it again.
@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, mem};
 
 use bincode::de::BorrowDecoder;
@@ -14,7 +14,9 @@ use bincode::enc::Encoder;
 use bincode::error::{DecodeError, EncodeError};
 use foldhash::quality::FixedState;
 use prost::Message;
+use smallvec::SmallVec;
 
+use super::Topic;
 use crate::api::Event;
 use crate::time::Time;
 
@@ -30,7 +32,15 @@ pub struct Fact {
 }
 
 #[derive(Clone)]
-struct Shared(Arc<(Vec<u8>, Event)>);
+struct Shared(Arc<Undated>);
+
+/// What a fold reads comes first, in one line of the cache.
+#[repr(C)]
+struct Undated {
+    topic: Topic,
+    encoded: SmallVec<[u8; 32]>,
+    event: OnceLock<Event>,
+}
 
 /// Each place holds the last event whose hash led there.
 struct Recent {
@@ -67,9 +77,11 @@ impl Fact {
         if self.undated() != undated {
             match Arc::get_mut(&mut self.undated.0) {
                 // Nothing shares it, so it differs from pod to pod, and a look-up would not pay.
-                Some((encoded, event)) => {
-                    *event = Event::decode(undated).ok()?;
-                    undated.clone_into(encoded);
+                Some(Undated { topic, encoded, event }) => {
+                    *topic = Topic::of(undated)?;
+                    event.take();
+                    encoded.clear();
+                    encoded.extend_from_slice(undated);
                 }
                 None => self.undated = Shared::decode(undated)?,
             }
@@ -82,6 +94,16 @@ impl Fact {
     #[inline]
     pub fn undated(&self) -> &[u8] {
         self.undated.encoded()
+    }
+
+    #[inline]
+    pub fn topic(&self) -> Topic {
+        self.undated.0.topic
+    }
+
+    #[inline]
+    pub fn is_removal(&self) -> bool {
+        self.topic() == Topic::Deletion && (**self).is_removal()
     }
 
     pub fn to_event(&self) -> Event {
@@ -100,8 +122,12 @@ impl Shared {
             {
                 return Some(shared.clone());
             }
-            let shared = Self(Arc::new((encoded.into(), Event::decode(encoded).ok()?)));
-            if mem::replace(&mut recent.glimpsed[place], glimpse) == glimpse || shared.0.1.is_declaration() {
+            let topic = Topic::of(encoded)?;
+            let shared =
+                Self(Arc::new(Undated { topic, encoded: SmallVec::from_slice(encoded), event: OnceLock::new() }));
+            if mem::replace(&mut recent.glimpsed[place], glimpse) == glimpse
+                || matches!(topic, Topic::Metadata | Topic::Declared)
+            {
                 if recent.kept_bytes > KEPT_BYTES_MAX {
                     *recent = Recent::default();
                 }
@@ -114,21 +140,26 @@ impl Shared {
 
     #[inline]
     fn encoded(&self) -> &[u8] {
-        &self.0.0
+        &self.0.encoded
     }
 }
 
 impl From<Event> for Fact {
     fn from(mut event: Event) -> Self {
-        Self { at: event.at.take(), undated: Shared(Arc::new((event.encode_to_vec(), event))) }
+        let (at, encoded) = (event.at.take(), event.encode_to_vec());
+        let topic = Topic::of(&encoded).expect("just encoded");
+        Self { at, undated: Shared(Arc::new(Undated { topic, encoded: encoded.into(), event: event.into() })) }
     }
 }
 
 impl Deref for Fact {
     type Target = Event;
 
+    #[inline]
     fn deref(&self) -> &Event {
-        &self.undated.0.1
+        let Undated { encoded, event, .. } = &*self.undated.0;
+        // The bytes have passed a checksum, so only a forged store could hold some that are no event.
+        event.get_or_init(|| Event::decode(&**encoded).unwrap_or_default())
     }
 }
 

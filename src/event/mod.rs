@@ -4,10 +4,12 @@ mod fact;
 pub mod key;
 pub mod kinds;
 mod observation;
+mod topic;
 pub mod wire;
 
 pub use fact::Fact;
 pub use observation::{Body, Observation, Request, Role, Source, Stated, WatchType};
+pub use topic::Topic;
 
 pub use crate::api::container::State as ContainerState;
 pub use crate::api::coverage::State as CoverageState;

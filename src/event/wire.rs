@@ -1,6 +1,8 @@
-//! Protobuf's fields with one-byte tags, read in a known order and without copying.
+//! Protobuf's fields with one-byte tags, read in a known order and written in one pass.
 
 use kubetwin_storage::{get_varint, put_varint};
+
+use crate::time::Time;
 
 /// Each method takes the next field, if it has that number.
 pub struct Fields<'a>(pub &'a [u8]);
@@ -42,4 +44,40 @@ pub fn put_length(field: u8, len: usize, out: &mut Vec<u8>) {
 pub fn put_bytes(field: u8, bytes: &[u8], out: &mut Vec<u8>) {
     put_length(field, bytes.len(), out);
     out.extend_from_slice(bytes);
+}
+
+/// As protobuf does, it leaves out what is empty.
+#[inline]
+pub fn put_text(field: u8, text: &str, out: &mut Vec<u8>) {
+    if !text.is_empty() {
+        put_bytes(field, text.as_bytes(), out);
+    }
+}
+
+#[inline]
+pub fn put_time(field: u8, time: Option<Time>, out: &mut Vec<u8>) {
+    let Some(Time { seconds, nanos }) = time else { return };
+    put_nested(field, out, |out| {
+        put_number(1, seconds as u64, out);
+        if nanos != 0 {
+            put_number(2, nanos as u64, out);
+        }
+    });
+}
+
+/// A field whose length is known only once it is written.
+#[inline]
+pub fn put_nested(field: u8, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    put_length(field, 0, out);
+    let start = out.len();
+    write(out);
+    let (len, end) = (out.len() - start, out.len());
+    if len < 0x80 {
+        out[start - 1] = len as u8;
+    } else {
+        put_varint(len as u64, out);
+        let length_bytes = out.len() - end;
+        out[start..].rotate_right(length_bytes);
+        out.remove(start - 1);
+    }
 }

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use super::fold;
 use super::pieces::{self, Wave};
 use super::reading::{Doubts, Found};
+use super::scan::Gather;
 use super::{Answer, Page, Reading};
 use crate::analysis::fields::FieldSelector;
 use crate::api::{GetObjectsRequest, Object, Scope, Subject};
@@ -42,16 +43,20 @@ impl Reading {
             return Ok((kind, Box::new([Ok(page)].into_iter())));
         }
         let name = fields.required("metadata.name").filter(|_| scope.name.is_empty()).unwrap_or(&scope.name).to_owned();
-        let object = move |reader: &mut Reader, key: &[u8], life: &Life| {
+        let object = move |objects: &mut Vec<Object>, reader: &mut Reader, key: &[u8], life: &Life| {
             let is_on_node = fields.required("spec.nodeName").is_none_or(|node| node == life.node_name());
-            let Some(revision) = life.revision.filter(|_| is_on_node) else { return Ok(None) };
-            Ok(object_json(reader, key, life)?.filter(|json| fields.matches_text(json)).map(|json| Object {
+            let Some(revision) = life.revision.filter(|_| is_on_node) else { return Ok(false) };
+            let Some(json) = object_json(reader, key, life)?.filter(|json| fields.matches_text(json)) else {
+                return Ok(false);
+            };
+            objects.push(Object {
                 subject: Some(Key::decode(key).subject(&life.uid)),
                 json,
                 seq: revision.seq,
                 time: Some(Time::from_nanos(revision.time)),
                 inferred: revision.inferred,
-            }))
+            });
+            Ok(true)
         };
         let mut ranges = self.keys(&kind, &scope.namespace, &name);
         if let Some(after) = &request.after {
@@ -63,20 +68,21 @@ impl Reading {
         Ok((kind, answer))
     }
 
-    /// Maps the objects of a kind that the scope picks. A name that picks none is an error.
+    /// Gathers the objects of a kind that the scope picks. A name that picks none is an error.
     pub(super) fn select<T: Send + 'static>(
         self: &Arc<Self>,
         kind: &str,
         scope: &Scope,
         ranges: &[KeyRange],
         (at, wave): (i64, Wave),
-        map: impl Fn(&mut Reader, &[u8], &Life) -> Result<Option<T>> + Send + Sync + 'static,
+        gather: impl Gather<T> + 'static,
     ) -> Result<Answer<T>> {
         let (name, selector) = (scope.name.clone(), scope.label_selector.parse::<Selector>()?);
         let mut found =
             self.scan(ranges, (at, wave), move |items: &mut Vec<T>, reader: &mut Reader, key: &[u8], life: &Life| {
-                let is_picked = (name.is_empty() || Key::decode(key).name == name) && selector.selects(life.metadata());
-                Ok(is_picked && map(reader, key, life)?.map(|item| items.push(item)).is_some())
+                let is_picked = (name.is_empty() || Key::decode(key).name == name)
+                    && (selector.is_empty() || selector.selects(life.metadata()));
+                Ok(is_picked && gather(items, reader, key, life)?)
             })?;
         let (reading, owned_kind, namespace) = (self.clone(), kind.to_owned(), scope.namespace.clone());
         let page = move |Found { items, doubts }| Page {

@@ -1,33 +1,52 @@
 //! Pod conditions and spread skew at a moment.
 
-use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashSet;
 use kubetwin_storage::{KeyRange, Reader};
-use prost::Message;
 use rayon::prelude::*;
+use smallvec::SmallVec;
 
 use super::pieces::Wave;
 use super::reading::{Doubts, Found};
 use super::{Answer, Page, Reading};
-use crate::api::{GetConditionsRequest, GetSkewRequest, PodConditions, Scope, SkewGroup};
+use crate::api::{GetConditionsRequest, GetSkewRequest, Scope, SkewGroup};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::key::Key;
 use crate::event::kinds::{self, NODE, POD};
 use crate::time::Time;
 use crate::view::Life;
-use crate::view::conditions::{is_silent, write_conditions};
+use crate::view::conditions::{encode_conditions, is_silent};
 use crate::view::owner::{INTERMEDIATE_KINDS, Owners};
 use crate::view::skew::{self, Measure, Nodes, Replicas, Spread};
 
 /// A page ends once its groups list this many domains and nodes.
 const DOMAINS_PER_PAGE: usize = 50_000;
 
-thread_local! {
-    /// The last pod's conditions, and their encoding.
-    static SPARE: Cell<Option<(Box<PodConditions>, Vec<u8>)>> = const { Cell::new(None) };
+const SHEET_BYTES: usize = 60 << 10;
+
+/// Encoded pods that share their memory.
+struct Sheet {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Sheet {
+    fn into_pods(self) -> impl Iterator<Item = Bytes> {
+        let (bytes, mut start) = (Bytes::from(self.bytes), 0);
+        self.ends.into_iter().map(move |end| bytes.slice(std::mem::replace(&mut start, end)..end))
+    }
+}
+
+/// `None` for a record with no Nodes at all, which cannot tell which are silent.
+pub(super) struct HeardNodes(Option<HashSet<SmallVec<[u8; 48]>>>);
+
+impl HeardNodes {
+    pub fn lack_that_of(&self, pod: &Life) -> bool {
+        self.0.as_ref().is_some_and(|heard| !heard.contains(pod.node_name().as_bytes()))
+    }
 }
 
 impl Reading {
@@ -35,36 +54,40 @@ impl Reading {
     pub fn conditions(self: &Arc<Self>, request: GetConditionsRequest) -> Result<Answer<Bytes>> {
         let (scope, at, reading) = (request.scope.unwrap_or_default(), self.resolve(request.at)?, self.clone());
         let all_heard = scope.name.is_empty().then(|| self.heard_nodes(&self.keys(NODE, "", ""), at)).transpose()?;
-        let pod = move |_: &mut Reader, key: &[u8], life: &Life| {
-            let (mut pod, mut encoded) = SPARE.take().unwrap_or_default();
-            write_conditions(Key::decode(key), life, &mut pod);
-            match &all_heard {
-                Some(heard) => pod.stale = is_stale(&pod, heard.as_ref()),
-                None => reading.mark_stale(std::slice::from_mut(&mut *pod), at)?,
-            }
-            encoded.clear();
-            pod.encode_raw(&mut encoded);
-            let item = Bytes::copy_from_slice(&encoded);
-            SPARE.set(Some((pod, encoded)));
-            Ok(Some(item))
+        let add = move |sheets: &mut Vec<Sheet>, _: &mut Reader, key: &[u8], life: &Life| {
+            let is_node_lost = match &all_heard {
+                Some(heard) => heard.lack_that_of(life),
+                None => reading.heard_nodes_of([life], at)?.lack_that_of(life),
+            };
+            let sheet = match sheets.last_mut() {
+                Some(sheet) if sheet.bytes.len() < SHEET_BYTES => sheet,
+                _ => sheets
+                    .push_mut(Sheet { bytes: Vec::with_capacity(SHEET_BYTES + 4096), ends: Vec::with_capacity(256) }),
+            };
+            encode_conditions(Key::decode(key), life, is_node_lost, &mut sheet.bytes);
+            sheet.ends.push(sheet.bytes.len());
+            Ok(true)
         };
-        self.select(POD, &scope, &self.keys(POD, &scope.namespace, &scope.name), (at, Wave::OfSummaries), pod)
+        let pages =
+            self.select(POD, &scope, &self.keys(POD, &scope.namespace, &scope.name), (at, Wave::OfSummaries), add)?;
+        let cut =
+            |Page { moment, items }| Page { moment, items: Vec::into_iter(items).flat_map(Sheet::into_pods).collect() };
+        Ok(Box::new(pages.map(move |page| page.map(cut))))
     }
 
     /// Looks up only these pods' nodes.
-    pub(super) fn mark_stale(self: &Arc<Self>, pods: &mut [PodConditions], at: i64) -> Result<()> {
-        let nodes: std::collections::BTreeSet<_> =
-            pods.iter().map(|pod| &pod.node).filter(|node| !node.is_empty()).collect();
-        let keys: Vec<_> = nodes.into_iter().flat_map(|node| self.keys(NODE, "", node)).collect();
-        let heard = self.heard_nodes(&keys, at)?;
-        pods.iter_mut().for_each(|pod| pod.stale = is_stale(pod, heard.as_ref()));
-        Ok(())
+    pub(super) fn heard_nodes_of<'a>(
+        self: &Arc<Self>,
+        pods: impl IntoIterator<Item = &'a Life>,
+        at: i64,
+    ) -> Result<HeardNodes> {
+        let nodes: BTreeSet<_> = pods.into_iter().map(Life::node_name).filter(|node| !node.is_empty()).collect();
+        self.heard_nodes(&Vec::from_iter(nodes.into_iter().flat_map(|node| self.keys(NODE, "", node))), at)
     }
 
-    /// `None` for a record with no Nodes at all, which cannot tell which are silent.
-    fn heard_nodes(self: &Arc<Self>, keys: &[KeyRange], at: i64) -> Result<Option<HashSet<String>>> {
-        let heard = self.collect(keys, at, |key, node| (!is_silent(node)).then(|| key.name.to_owned()))?;
-        Ok(self.snapshot.families().contains_key(NODE).then(|| heard.items.into_iter().collect()))
+    fn heard_nodes(self: &Arc<Self>, keys: &[KeyRange], at: i64) -> Result<HeardNodes> {
+        let heard = self.collect(keys, at, |key, node| (!is_silent(node)).then(|| key.name.as_bytes().into()))?;
+        Ok(HeardNodes(self.snapshot.families().contains_key(NODE).then(|| heard.items.into_iter().collect())))
     }
 
     /// The node of a pod that exists now, if the views are live.
@@ -157,11 +180,6 @@ impl Reading {
             format!("no pod of a workload {} had a spread constraint at {}", scope.name, Time::from_nanos(at));
         Ok(Error::not_found(message).hint(hint))
     }
-}
-
-fn is_stale(pod: &PodConditions, heard_nodes: Option<&HashSet<String>>) -> bool {
-    let is_on_a_node = !pod.node.is_empty() && !matches!(&*pod.phase, "Succeeded" | "Failed");
-    is_on_a_node && heard_nodes.is_some_and(|heard| !heard.contains(&pod.node))
 }
 
 pub(super) fn page_of(groups: &mut impl Iterator<Item = SkewGroup>) -> Vec<SkewGroup> {

@@ -15,7 +15,7 @@ use crate::event::key::Key;
 use crate::event::kinds::{NODE, POD};
 use crate::view::Life;
 use crate::view::Tracked;
-use crate::view::conditions::{conditions, is_silent};
+use crate::view::conditions::{encode_conditions, is_silent};
 use crate::view::owner::INTERMEDIATE_KINDS;
 use crate::view::selector::Selector;
 use crate::view::skew::{self, Nodes, Spread};
@@ -82,10 +82,12 @@ impl ViewWatcher {
             in_pages(removed).map(|removed_pods| Ok(WatchResponse { removed_pods, ..WatchResponse::default() }));
         let for_pods = reading.clone();
         let pods = in_pages(Vec::from_iter(pods)).map(move |keys| {
-            let of =
-                |key: &Vec<u8>| Some(conditions(Key::decode(key), live.cluster.subjects.get(&**key)?.state.living()?));
-            let mut pods: Vec<_> = keys.iter().filter_map(of).collect();
-            for_pods.mark_stale(&mut pods, at).map(|()| WatchResponse { pods, ..WatchResponse::default() })
+            let of = |key| Some((Key::decode(key), live.cluster.subjects.get(key)?.state.living()?));
+            let pods: Vec<_> = keys.iter().map(Vec::as_slice).filter_map(of).collect();
+            let heard = for_pods.heard_nodes_of(pods.iter().map(|(_, pod)| *pod), at)?;
+            let pods =
+                pods.into_iter().map(|(key, pod)| conditions(key, pod, heard.lack_that_of(pod)).into()).collect();
+            Ok(WatchResponse { pods, ..WatchResponse::default() })
         });
         let mut spreads = Vec::new();
         for (namespace, nodes) in namespaces.iter().zip(self.nodes.iter().cycle()) {
@@ -151,7 +153,7 @@ impl ViewWatcher {
         }
         match [before, after].map(|pod| pod.filter(|pod| self.shows(key, pod))) {
             [Some(was), None] => difference.removed.push(key.subject(&was.uid)),
-            [was, Some(is)] if was.is_none_or(|was| conditions(key, was) != conditions(key, is)) => {
+            [was, Some(is)] if was.is_none_or(|was| conditions(key, was, false) != conditions(key, is, false)) => {
                 difference.pods.insert(key.encode());
             }
             _ => {}
@@ -170,6 +172,12 @@ impl ViewWatcher {
             && is_named
             && self.selector.selects(pod.metadata())
     }
+}
+
+fn conditions(key: Key, pod: &Life, is_node_lost: bool) -> Vec<u8> {
+    let mut encoded = Vec::with_capacity(512);
+    encode_conditions(key, pod, is_node_lost, &mut encoded);
+    encoded
 }
 
 fn in_pages<T>(items: Vec<T>) -> impl Iterator<Item = Vec<T>> {

@@ -1,14 +1,16 @@
 //! A pod's conditions: as the cluster reported them, and as the kubelet's rules give them for the
 //! events. The rules are those of `pkg/kubelet/status/generate.go`.
 
+use kubetwin_storage::put_varint;
 use smallvec::SmallVec;
 
 use super::life::{Cited, Life};
 use super::pod::{Container, Pod, reported_phase};
 use super::slot::Slot;
-use crate::api::{ContainerKind, PodCondition, PodConditions};
+use crate::api::ContainerKind;
 use crate::event::key::Key;
-use crate::event::{NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SchedulingState, What};
+use crate::event::wire::{put_nested, put_number, put_text, put_time};
+use crate::event::{NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SchedulingState, Topic, What};
 use crate::time::Time;
 
 /// Waiting reasons that arise only inside a sandbox.
@@ -26,15 +28,8 @@ const INSIDE_SANDBOX: [&str; 8] = [
 const STANDARD: [&str; 6] =
     ["PodScheduled", SANDBOX_CONDITION, "Initialized", "ContainersReady", "Ready", "DisruptionTarget"];
 
-/// Leaves `stale` to the caller, which knows the nodes.
-pub fn conditions(key: Key, life: &Life) -> PodConditions {
-    let mut conditions = PodConditions::default();
-    write_conditions(key, life, &mut conditions);
-    conditions
-}
-
-/// The same, over another pod's and in the memory that they have.
-pub fn write_conditions(key: Key, life: &Life, out: &mut PodConditions) {
+/// Writes a `PodConditions`. A whole cluster's are too many to build first and encode then.
+pub fn encode_conditions(key: Key, life: &Life, is_node_lost: bool, out: &mut Vec<u8>) {
     let pod = Pod::new(life);
     let on_node = || {
         let containers = pod.containers_ready();
@@ -45,7 +40,7 @@ pub fn write_conditions(key: Key, life: &Life, out: &mut PodConditions) {
     let (mut reported, mut under_older_name) = ([None; STANDARD.len()], None);
     let mut others =
         Vec::from_iter(pod.declared.readiness_gates.iter().map(|gate| &**gate).filter(|it| !STANDARD.contains(it)));
-    for cited in life.stated().iter().rev() {
+    for cited in life.stated().iter().rev().filter(|cited| cited.fact.topic() == Topic::Condition) {
         let Slot::Condition(name) = Slot::of(&cited.fact) else { continue };
         match STANDARD.iter().position(|standard| *standard == name) {
             Some(at) => reported[at] = Some(cited),
@@ -57,28 +52,20 @@ pub fn write_conditions(key: Key, life: &Life, out: &mut PodConditions) {
     others.sort_unstable();
     others.dedup();
 
-    let PodConditions { namespace, name, uid, node, phase, terminating, conditions, stale, inferred } = out;
-    for (field, text) in
-        [(namespace, key.namespace), (name, key.name), (uid, &life.uid), (node, life.node_name()), (phase, pod.phase)]
-    {
-        set(field, text);
+    let node = life.node_name();
+    for (field, text) in [(1, key.namespace), (2, key.name), (3, &life.uid), (4, node), (5, pod.phase)] {
+        put_text(field, text, out);
     }
-    (*terminating, *stale, *inferred) = (life.is_terminating(), false, life.revision.is_some_and(|it| it.inferred));
-    conditions.resize_with(STANDARD.len() + others.len(), PodCondition::default);
-    for (at, condition) in conditions.iter_mut().enumerate() {
-        match at.checked_sub(STANDARD.len()).map(|at| others[at]) {
-            None => side_by_side(STANDARD[at], reported[at], &derived[at], condition),
-            Some(name) => side_by_side(name, life.condition(name), &Derived::default(), condition),
-        }
+    for ((name, reported), derived) in STANDARD.into_iter().zip(reported).zip(&derived) {
+        put_nested(7, out, |out| side_by_side(name, reported, derived, out));
     }
-}
-
-/// Most are empty.
-#[inline]
-fn set(field: &mut String, text: &str) {
-    field.clear();
-    if !text.is_empty() {
-        field.push_str(text);
+    for name in others {
+        put_nested(7, out, |out| side_by_side(name, life.condition(name), &Derived::default(), out));
+    }
+    let is_stale = is_node_lost && !node.is_empty() && !pod.is_terminal();
+    let is_inferred = life.revision.is_some_and(|it| it.inferred);
+    for (field, is_set) in [(6, life.is_terminating()), (8, is_stale), (9, is_inferred)] {
+        is_set.then(|| put_number(field, 1, out));
     }
 }
 
@@ -110,23 +97,29 @@ pub fn is_terminal(life: &Life) -> bool {
     matches!(reported_phase(life).unwrap_or_else(|| Pod::new(life).phase), "Succeeded" | "Failed")
 }
 
-fn side_by_side(name: &str, reported: Option<&Cited>, derived: &Derived, out: &mut PodCondition) {
+/// Writes a `PodCondition`.
+fn side_by_side(name: &str, reported: Option<&Cited>, derived: &Derived, out: &mut Vec<u8>) {
     let (status, since) = reported.map_or(("", None), |cited| (cited.status(), cited.fact.at));
     // Only the sandbox has signs that are better than the kubelet's own stamp.
     let trusts_report =
         since.is_some() && status == derived.status && (name != SANDBOX_CONDITION || derived.since.is_none());
-    (out.reported_since, out.derived_since) = (since, if trusts_report { since } else { derived.since });
-    set(&mut out.r#type, name);
-    set(&mut out.reported, status);
-    set(&mut out.reported_reason, reported.map_or("", |cited| &cited.fact.reason));
-    set(&mut out.reported_message, reported.map_or("", |cited| &cited.fact.message));
-    set(&mut out.derived, derived.status);
-    set(&mut out.derived_reason, &derived.reason);
-    set(&mut out.derived_message, &derived.message);
-    out.evidence.clear();
-    out.evidence.extend(derived.evidence.iter().copied().chain(reported.map(|cited| cited.seq)));
-    out.evidence.sort_unstable();
-    out.evidence.dedup();
+    put_text(1, name, out);
+    if let Some(Cited { fact, .. }) = reported {
+        put_text(2, status, out);
+        put_text(3, &fact.reason, out);
+        put_text(4, &fact.message, out);
+        put_time(5, since, out);
+    }
+    put_text(6, derived.status, out);
+    put_text(7, &derived.reason, out);
+    put_text(8, &derived.message, out);
+    put_time(9, if trusts_report { since } else { derived.since }, out);
+    let mut evidence = SmallVec::<[u64; 8]>::from_slice(&derived.evidence);
+    evidence.extend(reported.map(|cited| cited.seq));
+    evidence.sort_unstable();
+    if !evidence.is_empty() {
+        put_nested(10, out, |out| evidence.chunk_by(u64::eq).for_each(|same| put_varint(same[0], out)));
+    }
 }
 
 #[derive(Clone, Default)]

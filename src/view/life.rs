@@ -7,7 +7,7 @@ use super::sandbox::{SandboxSigns, SandboxVerdict};
 use super::selector::{Labels, NO_LABELS};
 use super::slot::Slot;
 use crate::api::{Container, Event, Lifecycle, Metadata, NodeDeclared, PodDeclared, Replicas, WorkloadDeclared};
-use crate::event::{ContainerState, FACTS_MAX, Fact, SandboxState, SchedulingState, What};
+use crate::event::{ContainerState, FACTS_MAX, Fact, SandboxState, SchedulingState, Topic, What};
 
 /// A fact, and the record that first stated it.
 #[derive(Clone, Debug, PartialEq, Encode, BorrowDecode)]
@@ -58,9 +58,9 @@ impl Gathered {
         self.sandbox.add(cited);
         self.complaints.add(cited);
         let is_newer = self.disruption.as_ref().is_none_or(|known| known.fact.at < cited.fact.at);
-        if Slot::of(&cited.fact) == Slot::Disruption && is_newer {
+        if Slot::Disruption.holds(&cited.fact) && is_newer {
             self.disruption = Some(cited.clone());
-        } else if Slot::of(&cited.fact) == Slot::Heartbeat {
+        } else if Slot::Heartbeat.holds(&cited.fact) {
             self.heartbeat = Some(cited.clone().into());
         } else if matches!(&cited.fact.fact, Some(What::Sandbox(it)) if it.state() == SandboxState::Ready && it.attempt.is_some())
         {
@@ -81,7 +81,13 @@ impl Gathered {
 
 impl Cited {
     pub fn container(&self) -> Option<&Container> {
-        if let Some(What::Container(container)) = &self.fact.fact { Some(container) } else { None }
+        if self.fact.topic() == Topic::Container
+            && let Some(What::Container(container)) = &self.fact.fact
+        {
+            Some(container)
+        } else {
+            None
+        }
     }
 
     /// The status of a reported condition.
@@ -108,7 +114,7 @@ impl Life {
     /// Inlined, so that the search is for one kind of slot.
     #[inline(always)]
     pub fn get(&self, slot: Slot) -> Option<&Cited> {
-        self.stated.iter().find(|cited| Slot::of(&cited.fact) == slot)
+        self.stated.iter().find(|cited| slot.holds(&cited.fact))
     }
 
     pub fn stated(&self) -> &[Cited] {

@@ -3,7 +3,7 @@
 use super::life::{Cited, Life};
 use super::slot::Slot;
 use crate::api::{ContainerKind, PodDeclared};
-use crate::event::{ContainerState, What};
+use crate::event::{ContainerState, Topic, What};
 
 static UNDECLARED: PodDeclared = PodDeclared {
     containers: Vec::new(),
@@ -142,7 +142,7 @@ impl<'a> Pod<'a> {
 
     pub fn sign_of_kubelet(&self) -> Option<&Cited> {
         let is_from_node =
-            |cited: &&Cited| matches!(cited.fact.fact, Some(What::Sandbox(_) | What::Network(_) | What::Container(_)));
+            |cited: &&Cited| matches!(cited.fact.topic(), Topic::Sandbox | Topic::Network | Topic::Container);
         self.life.stated().iter().find(is_from_node)
     }
 }

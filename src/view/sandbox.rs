@@ -24,7 +24,7 @@ pub fn proves_sandbox(event: &Event) -> bool {
 }
 
 fn sign(fact: &Fact) -> Option<Sign> {
-    fact.at.and(meaning(fact))
+    fact.at.and_then(|_| meaning(fact))
 }
 
 fn meaning(event: &Event) -> Option<Sign> {

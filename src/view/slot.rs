@@ -1,7 +1,6 @@
 //! Which events speak of the same thing, so that the newer replaces the older.
 
-use crate::api::Event;
-use crate::event::{ContainerState, SandboxState, SchedulingState, What};
+use crate::event::{ContainerState, Fact, SandboxState, SchedulingState, Topic, What};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Slot<'a> {
@@ -29,9 +28,34 @@ pub enum Slot<'a> {
 }
 
 impl<'a> Slot<'a> {
+    /// Decodes the fact only if it may be in this slot.
     #[inline(always)]
-    pub fn of(event: &'a Event) -> Self {
-        match &event.fact {
+    pub fn holds(self, fact: &Fact) -> bool {
+        let topic = match self {
+            Self::Metadata => Topic::Metadata,
+            Self::Declared => Topic::Declared,
+            Self::Replicas => Topic::Replicas,
+            Self::Phase => Topic::Phase,
+            Self::Lifecycle => Topic::Lifecycle,
+            Self::Deletion => Topic::Deletion,
+            Self::Network => Topic::Network,
+            Self::Heartbeat => Topic::Heartbeat,
+            Self::Other => Topic::Other,
+            Self::Condition(_) => return fact.topic() == Topic::Condition && self == Slot::of(fact),
+            Self::Volumes | Self::Sandbox => return fact.topic() == Topic::Sandbox && self == Slot::of(fact),
+            Self::Placed | Self::Nominated | Self::Disruption => {
+                return fact.topic() == Topic::Scheduling && self == Slot::of(fact);
+            }
+            Self::Run(_) | Self::Readiness(_) | Self::Exit(_) | Self::Aside(_) => {
+                return fact.topic() == Topic::Container && self == Slot::of(fact);
+            }
+        };
+        fact.topic() == topic
+    }
+
+    #[inline(always)]
+    pub fn of(fact: &'a Fact) -> Self {
+        match &fact.fact {
             Some(What::Metadata(_)) => Self::Metadata,
             Some(What::Pod(_) | What::Node(_) | What::Workload(_) | What::Budget(_) | What::Storage(_)) => {
                 Self::Declared

@@ -168,7 +168,7 @@ impl SubjectState {
             self.guess = self.guess.max(Some(rank));
         }
         if life.removed.is_some() {
-            life.stated.retain(|cited| Slot::of(&cited.fact) == Slot::Metadata);
+            life.stated.retain(|cited| Slot::Metadata.holds(&cited.fact));
             life.gathered = Gathered::default();
             life.patches.clear();
             life.revision = Some(Revision {
@@ -342,7 +342,7 @@ fn revise(life: &mut Life, observation: &Observation, listener: &mut Listener) -
             life.stated.push(cited);
             life.stated.swap(done, last);
             if let (Some(_), [new, before @ ..]) = (&listener, &life.stated[done..]) {
-                let previous = before.iter().find(|known| Slot::of(&known.fact) == Slot::of(&new.fact));
+                let previous = before.iter().find(|known| Slot::of(&new.fact).holds(&known.fact));
                 tell(listener, observation, life, &new.fact, previous.map(|known| &known.fact));
             }
         }

@@ -156,7 +156,8 @@ async fn a_watch_sends_the_views_and_then_only_what_changed() {
         loop {
             let page = next(&mut replies).await;
             seen.extend(page.removed_pods.iter().map(|pod| format!("-{}", pod.name)));
-            seen.extend(page.pods.iter().map(|pod| format!("{}{}", pod.name, if pod.stale { " stale" } else { "" })));
+            let pods = page.pods.iter().map(|pod| <PodConditions as prost::Message>::decode(&**pod).unwrap());
+            seen.extend(pods.map(|pod| format!("{}{}", pod.name, if pod.stale { " stale" } else { "" })));
             seen.extend(page.groups.iter().map(|group| format!("skew {}", group.skew)));
             if page.synced {
                 return seen;
