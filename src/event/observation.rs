@@ -187,11 +187,23 @@ impl Body {
         let mut head = Vec::with_capacity(256);
         self.encode_raw(&mut head);
         room.reserve(key.len() + head.len() + events.bytes.len() + evidence.len());
-        let mut part = |pieces: &[&[u8]]| {
-            pieces.iter().for_each(|piece| room.extend_from_slice(piece));
-            room.split().freeze()
+        // Splitting waits for all earlier writes to reach the cache, so it comes before them.
+        let mut split = |len| {
+            let rest = room.split_off(len);
+            std::mem::replace(room, rest)
         };
-        Record::new(part(&[key]), time.as_nanos(), part(&[&head, &events.bytes]), part(&[evidence]))
+        let [key_room, body_room, evidence_room] =
+            [key.len(), head.len() + events.bytes.len(), evidence.len()].map(&mut split);
+        let fill = |mut room: BytesMut, pieces: &[&[u8]]| {
+            pieces.iter().for_each(|piece| room.extend_from_slice(piece));
+            room.freeze()
+        };
+        Record::new(
+            fill(key_room, &[key]),
+            time.as_nanos(),
+            fill(body_room, &[&head, &events.bytes]),
+            fill(evidence_room, &[evidence]),
+        )
     }
 }
 

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use foldhash::quality::{FoldHasher, RandomState};
 
-/// Of encoded results. Decoded, they take a few times as much.
-const BYTES_MAX: usize = 1 << 20;
+/// Enough for several thousand workloads.
+const BYTES_MAX: usize = 4 << 20;
 
 pub(super) struct Memo<T: ?Sized> {
     seed: RandomState,

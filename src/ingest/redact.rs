@@ -186,7 +186,7 @@ impl Redactor {
     }
 
     fn write_sensitive(&self, value: Json, rule: Rule, out: &mut Vec<u8>) {
-        let text = value.as_str().map_or_else(|| Cow::Owned(value.string()), Cow::Borrowed);
+        let text = value.text();
         match (rule, text.split_once('=')) {
             _ if text.is_empty() => write_scalar(value, out),
             (Rule::Variable, Some((name, _))) => {

@@ -1,8 +1,11 @@
 //! Finds credentials inside free text: arguments, scripts, URLs and error messages.
 
+use std::cell::Cell;
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use foldhash::quality::RandomState;
 use regex::bytes::{Regex, RegexSet};
 
 const SECRET_WORD: &str = r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|auth|dsn|(?:api|access|account|app|client|encryption|license|master|private|secret|shared|sign|signing)[-_.]?key(?:[-_.]?id)?|connection[-_.]?string)";
@@ -34,6 +37,10 @@ static EACH: LazyLock<[Regex; 11]> =
     LazyLock::new(|| patterns().map(|pattern| Regex::new(&pattern).expect("a valid pattern")));
 static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("(?i-u){SECRET_WORD}$")).expect("a valid pattern"));
 
+thread_local! {
+    static CLEAN: (RandomState, [Cell<u64>; 256]) = (RandomState::default(), [const { Cell::new(0) }; _]);
+}
+
 /// Whether a field of this name holds a credential itself, not the name or the path of one.
 pub fn is_credential_name(name: &str) -> bool {
     NAME.is_match(name.as_bytes())
@@ -41,7 +48,7 @@ pub fn is_credential_name(name: &str) -> bool {
 
 /// Where the credentials are, in order and without overlap.
 pub fn find_credentials(text: &str) -> Vec<Range<usize>> {
-    if !ANY.is_match(text.as_bytes()) {
+    if is_clean(text) {
         return Vec::new();
     }
     let matches =
@@ -57,6 +64,16 @@ pub fn find_credentials(text: &str) -> Vec<Range<usize>> {
         overlaps
     });
     found
+}
+
+/// Most messages come again: in the events beside the evidence, and in other objects.
+fn is_clean(text: &str) -> bool {
+    CLEAN.with(|(seed, known)| {
+        let hash = seed.hash_one(text);
+        let place = &known[hash as usize % known.len()];
+        let is_clean = place.get() == hash || !ANY.is_match(text.as_bytes());
+        is_clean.then(|| place.set(hash)).is_some()
+    })
 }
 
 /// A switch, or a reference to a variable.

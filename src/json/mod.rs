@@ -5,6 +5,7 @@ mod indent;
 mod patch;
 mod write;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::hash::Hasher;
@@ -176,13 +177,18 @@ impl<'a> Json<'a> {
 
     /// A string, or a number as text: quantities and percentages come as either.
     #[inline]
-    pub fn string(self) -> String {
+    pub fn text(self) -> Cow<'a, str> {
         match self.0 {
             [Node::Static(number @ (StaticNode::I64(_) | StaticNode::U64(_) | StaticNode::F64(_)))] => {
-                number.to_string()
+                number.to_string().into()
             }
-            _ => self.str().to_owned(),
+            _ => self.str().into(),
         }
+    }
+
+    #[inline]
+    pub fn string(self) -> String {
+        self.text().into_owned()
     }
 
     pub fn int(self) -> Option<i64> {

@@ -76,8 +76,9 @@ impl Server {
             _ = upkeep => {}
             () = upkeep::refresh(&self.fleet) => {}
         }
+        let Some(twin) = own else { return Ok(()) };
         // What cannot be sealed can still be shipped.
-        streaming::blocking(move || own.map_or(Ok(()), |twin| twin.seal().and(twin.ship()))).await
+        streaming::blocking(move || twin.seal().and(twin.ship()).and_then(|()| twin.compact())).await
     }
 
     async fn router(&self, metrics: Option<Arc<Metrics>>, stopped: watch::Receiver<bool>) -> Result<Router> {

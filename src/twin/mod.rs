@@ -36,7 +36,7 @@ pub use fleet::{Fleet, Member};
 pub use forensics::{Either, IncidentWatcher};
 pub use history::{Follower, Interest, check_speed};
 use kubetwin_storage::{
-    self as storage, Appended, Batch, Disk, Folder, KeyRange, Log, MemoryDisk, MergeLimits, Record, Window,
+    self as storage, Appended, Batch, Disk, Eagerness, Folder, KeyRange, Log, MemoryDisk, MergeLimits, Record, Window,
 };
 pub use object_changes::ObjectChange;
 use parking_lot::Mutex;
@@ -240,7 +240,7 @@ impl Twin {
     pub fn maintain(&self) -> Result<()> {
         let _one_at_a_time = self.maintaining.lock();
         self.log.seal()?;
-        self.log.merge(self.tuning.segment)?;
+        self.log.merge(self.tuning.segment, Eagerness::WhileWriting)?;
         self.log.update_catalog();
         self.publish()?;
         checkpoints::update(&self.log, self.tuning)?;
@@ -256,6 +256,14 @@ impl Twin {
             self.publish()?;
         }
         Ok(())
+    }
+
+    /// For when writing ends: leaves the sealed records as compact as an import would have.
+    pub fn compact(&self) -> Result<()> {
+        let _one_at_a_time = self.maintaining.lock();
+        self.log.merge(self.tuning.segment, Eagerness::AtTheEnd)?;
+        self.log.update_catalog();
+        self.publish()
     }
 
     pub fn seal(&self) -> Result<()> {

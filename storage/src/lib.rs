@@ -39,7 +39,7 @@ pub use error::{Error, Result};
 pub use identity::FORMAT_VERSION;
 pub use log::{Log, Options};
 pub use memory_disk::MemoryDisk;
-pub use merge::MergeLimits;
+pub use merge::{Eagerness, MergeLimits};
 pub use numbering::Appended;
 pub use reader::Reader;
 pub use record::{Entry, KeyRange, PINNED_PREFIX, RECORD_BYTES_MAX, Record, Window};

@@ -10,7 +10,7 @@ use crate::checkpoint::{self, Checkpoint, CheckpointBuilder};
 use crate::disk::{Disk, Folder, WriterLock};
 use crate::error::{During, Error, Result};
 use crate::memtable::{Extent, Memtable};
-use crate::merge::{self, MergeLimits};
+use crate::merge::{self, Eagerness, MergeLimits};
 use crate::numbering::{Appended, Identity, check_sizes, number};
 use crate::record::{Entry, RECORD_BYTES_MAX, Record};
 use crate::recover::{LOG_FOLDER, Recovered, base_path, recover, segment_path, wal_path};
@@ -204,11 +204,11 @@ impl Log {
     }
 
     /// Joins the newest live segments, if that is due.
-    pub fn merge(&self, limits: MergeLimits) -> Result<()> {
+    pub fn merge(&self, limits: MergeLimits, eagerness: Eagerness) -> Result<()> {
         drop(self.sound_appender()?);
         let writing = self.writing()?;
         let (_sealing, snapshot) = (writing.sealing.lock(), self.snapshot());
-        let parts @ [first, .., last] = merge::choose(&snapshot.segments, limits) else { return Ok(()) };
+        let parts @ [first, .., last] = merge::choose(&snapshot.segments, limits, eagerness) else { return Ok(()) };
         let (first_seq, last_seq, mut builder) = (first.summary.first_seq, last.summary.last_seq, self.start_segment());
         let losses = merge::copy(parts, first_seq, &mut builder)?;
         let describe =

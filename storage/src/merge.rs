@@ -9,7 +9,8 @@ use crate::segment::SegmentBuilder;
 use crate::summary::{Loss, Origin};
 use crate::table::{Opened, Table};
 
-/// What a joined segment may come to. Retention deletes whole segments, and a query reads whole blocks.
+/// A segment is full once it has this many records. A joined one stays within the bytes and the span.
+/// Retention deletes whole segments, and a query reads whole blocks.
 #[derive(Clone, Copy, Debug)]
 pub struct MergeLimits {
     pub records: u64,
@@ -17,24 +18,34 @@ pub struct MergeLimits {
     pub span: u64,
 }
 
-/// The newest live segments, for as long as the one before them is not much larger. A record is
-/// then rewritten only a few times.
-pub(crate) fn choose(segments: &[Arc<Table>], limits: MergeLimits) -> &[Arc<Table>] {
+/// How large a segment may be, as a percentage of those after it, and still be joined to them.
+#[derive(Clone, Copy)]
+pub enum Eagerness {
+    /// A record is then rewritten only a few times.
+    WhileWriting = 150,
+    AtTheEnd = 5000,
+}
+
+/// The newest live segments: as many as fill one, or else those of like size.
+pub(crate) fn choose(segments: &[Arc<Table>], limits: MergeLimits, eagerness: Eagerness) -> &[Arc<Table>] {
     let (mut records, mut bytes, mut span) = (0, 0, (i64::MAX, i64::MIN));
     let mut first = segments.len();
     for (at, segment) in segments.iter().enumerate().rev() {
         let (summary, later) = (&segment.summary, segments.get(at + 1).map(|it| &it.summary));
-        let fits_in = later.is_none_or(|later| {
-            (summary.last_seq + 1, summary.body_version) == (later.first_seq, later.body_version)
-                && summary.records <= records + records / 2
-        });
+        let is_open = summary.origin() == Origin::Live && summary.records < limits.records;
+        let adjoins = later
+            .is_none_or(|later| (summary.last_seq + 1, summary.body_version) == (later.first_seq, later.body_version));
+        let is_alike = later.is_none() || first == at + 1 && 100 * summary.records <= eagerness as u64 * records;
         (records, bytes) = (records + summary.records, bytes + segment.size);
         span = summary.span().map_or(span, |(from, to)| (span.0.min(from), span.1.max(to)));
-        let is_small = records <= limits.records && bytes <= limits.bytes && span.1.abs_diff(span.0) <= limits.span;
-        if summary.origin() != Origin::Live || !fits_in || !is_small {
+        if !is_open || !adjoins || bytes > limits.bytes || span.1.abs_diff(span.0) > limits.span {
             break;
+        } else if records >= limits.records {
+            first = at;
+            break;
+        } else if is_alike {
+            first = at;
         }
-        first = at;
     }
     Some(&segments[first..]).filter(|chosen| chosen.len() > 1).unwrap_or_default()
 }

@@ -1,21 +1,21 @@
-//! An event that many revisions share, both decoded and encoded.
+//! An encoded event that many revisions share.
 
 use std::rc::Rc;
 
 use prost::Message;
 
-use crate::api::Event;
+use super::Counts;
 use crate::event::What;
 
 pub(super) struct Declaration {
-    pub event: Event,
+    pub counts: Counts,
     encoded: Vec<u8>,
 }
 
 impl Declaration {
     pub fn of(what: What) -> Rc<Self> {
         let event = what.at(None);
-        Rc::new(Self { encoded: event.encode_to_vec(), event })
+        Rc::new(Self { counts: Counts::of(&event), encoded: event.encode_to_vec() })
     }
 }
 

@@ -156,19 +156,23 @@ pub(super) fn record_of_removal(
 }
 
 /// Deriving conditions and skew takes more than linear time in these.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Counts {
     facts: usize,
     constraints: usize,
 }
 
 impl Counts {
-    fn add(&mut self, event: &Event) {
-        self.facts += 1;
-        if let Some(What::Pod(pod)) = &event.fact {
-            self.facts += pod.containers.len() + pod.readiness_gates.len();
-            self.constraints = self.constraints.max(pod.placement.as_ref().map_or(0, |it| it.spread.len()));
+    fn of(event: &Event) -> Self {
+        let Some(What::Pod(pod)) = &event.fact else { return Self { facts: 1, constraints: 0 } };
+        Self {
+            facts: 1 + pod.containers.len() + pod.readiness_gates.len(),
+            constraints: pod.placement.as_ref().map_or(0, |it| it.spread.len()),
         }
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self { facts: self.facts + other.facts, constraints: self.constraints.max(other.constraints) }
     }
 
     fn check(&self) -> Result<(), String> {
@@ -183,9 +187,7 @@ impl Counts {
 }
 
 pub(super) fn check_counts(events: &[Event]) -> Result<(), String> {
-    let mut counts = Counts::default();
-    events.iter().for_each(|event| counts.add(event));
-    counts.check()
+    events.iter().map(Counts::of).fold(Counts::default(), Counts::and).check()
 }
 
 /// The same Kubernetes Event again, at its own time and without its evidence. In a list, that is
@@ -227,12 +229,12 @@ struct Events<'a> {
 
 impl Events<'_> {
     fn push(&mut self, event: Event) {
-        self.counts.add(&event);
+        self.counts = self.counts.and(Counts::of(&event));
         self.stated.push(event);
     }
 
     fn declare(&mut self, declaration: &Declaration) {
-        self.counts.add(&declaration.event);
+        self.counts = self.counts.and(declaration.counts);
         self.stated.push_encoded(None, declaration.as_ref());
     }
 

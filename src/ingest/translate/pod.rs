@@ -20,26 +20,15 @@ thread_local! {
 }
 
 pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut Events) {
-    let known = DECLARED.with_borrow_mut(|memo| {
-        memo.get(|hasher| hash_declared(spec, hasher), || Declaration::of(What::Pod(declared(spec).into())))
-    });
-    let Some(What::Pod(declared)) = &known.event.fact else { return };
-    let mut resizing = None;
-    for status in status.get("initContainerStatuses").items().chain(status.get("containerStatuses").items()) {
-        let allocated = status.get("allocatedResources").or(status.at(&["resources", "requests"]));
-        let differs = |it: &ContainerDeclared| {
-            it.name == status.get("name").str()
-                && allocated.fields().any(|(name, amount)| it.requests.get(name).is_none_or(|it| it != amount.str()))
-        };
-        if let Some(at) = declared.containers.iter().position(differs) {
-            resizing.get_or_insert_with(|| declared.clone()).containers[at].allocated = allocated.string_map();
+    let declare = || Declaration::of(What::Pod(declared(spec).into()));
+    match resizing(spec, status) {
+        Some(declared) => events.state(What::Pod(declared.into()), None),
+        None => {
+            events.declare(&DECLARED.with_borrow_mut(|memo| memo.get(|hasher| hash_declared(spec, hasher), declare)))
         }
     }
-    match resizing {
-        Some(declared) => events.state(What::Pod(declared), None),
-        None => events.declare(&known),
-    }
-    let (host_network, restarts) = (declared.host_network, matches!(&*declared.restart_policy, "" | "Always"));
+    let (host_network, restarts) =
+        (spec.get("hostNetwork").is_true(), matches!(spec.get("restartPolicy").str(), "" | "Always"));
     lifecycle(metadata, events);
     scheduling(spec, status, events);
 
@@ -47,8 +36,33 @@ pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut E
         || metadata.get("deletionTimestamp").present().is_some()
         || !restarts && all_exited(status.get("containerStatuses"));
     sandbox_and_network(status, host_network, is_ending, events);
-    let sidecars = declared.containers.iter().filter(|it| it.kind() == ContainerKind::Sidecar);
-    containers(status, |status| sidecars.clone().any(|it| it.name == status.get("name").str()), events);
+    let sidecars = || spec.get("initContainers").items().filter(|it| is_sidecar(*it));
+    containers(status, |status| sidecars().any(|it| has_same_name(it, status)), events);
+}
+
+fn is_sidecar(init_container: Json) -> bool {
+    init_container.get("restartPolicy").str() == "Always"
+}
+
+fn has_same_name(container: Json, status: Json) -> bool {
+    container.get("name").text() == status.get("name").str()
+}
+
+/// The declaration with what the node has allocated, if that is not what the spec asks for.
+fn resizing(spec: Json, status: Json) -> Option<PodDeclared> {
+    let ([init, regular], mut resizing) = (["initContainers", "containers"].map(|list| spec.get(list)), None);
+    for status in status.get("initContainerStatuses").items().chain(status.get("containerStatuses").items()) {
+        let allocated = status.get("allocatedResources").or(status.at(&["resources", "requests"]));
+        let differs = |container: Json| {
+            let requested = |name| container.at(&["resources", "requests", name]).present().map(Json::text);
+            has_same_name(container, status)
+                && allocated.fields().any(|(name, amount)| requested(name).is_none_or(|it| it != amount.str()))
+        };
+        if let Some(at) = init.items().chain(regular.items()).position(differs) {
+            resizing.get_or_insert_with(|| declared(spec)).containers[at].allocated = allocated.string_map();
+        }
+    }
+    resizing
 }
 
 /// The spec, less some parts that `declared` does not read: those that differ between replicas, or are long.
@@ -99,8 +113,7 @@ fn containers(status: Json, is_sidecar: impl Fn(Json) -> bool, events: &mut Even
 
 pub(super) fn declared(spec: Json) -> PodDeclared {
     let init = spec.get("initContainers").items().map(|container| {
-        let is_sidecar = container.get("restartPolicy").str() == "Always";
-        declared_container(container, if is_sidecar { ContainerKind::Sidecar } else { ContainerKind::Init })
+        declared_container(container, if is_sidecar(container) { ContainerKind::Sidecar } else { ContainerKind::Init })
     });
     let regular = spec.get("containers").items().map(|container| declared_container(container, ContainerKind::Regular));
     PodDeclared {
