@@ -132,12 +132,12 @@ QUESTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "page, map": ("", "GetMap", {"scope": {**every, "name": workload}, **then}),
 }
 
-# With no checkpoint, a question about the end folds every record. An archive is not repaired afterwards.
+# With no checkpoint, a question about the end folds every record of a pod or a node. An archive is not repaired afterwards.
 bare = Path(scratch.name, "bare")
 shutil.copytree(store, bare, ignore=shutil.ignore_patterns("checkpoints"))
 (bare / "kubetwin-archive").touch()
 took, _ = fleet.measured(["taskset", "-c", "0", binary, "conditions", "-A", "-l", "no=such", "--store", bare])
-print(f"replay on one core: {int(status['kinds']['Pod']) / took:,.0f} records a second")
+print(f"replay on one core: {(int(status['kinds']['Pod']) + int(status['kinds']['Node'])) / took:,.0f} records a second")
 
 served = Path(shutil.copytree(store, f"{scratch.name}/served"))
 began = time.perf_counter()

@@ -40,7 +40,7 @@ impl Lanes {
         }
         let (lane, pixel) = (self.lanes.entry(step.key.clone()).or_default(), (self.span.1 - self.span.0) / PIXELS);
         let stretch = |(state, detail): (&str, String), seq| Stretch {
-            start: Some(Time::from_nanos(step.time())),
+            start: Some(Time::from_nanos(step.time)),
             state: state.into(),
             detail,
             seq,

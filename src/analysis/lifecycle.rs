@@ -92,7 +92,7 @@ struct Followed {
 
 impl Lifecycles {
     pub fn step(&mut self, step: &Step) {
-        let (key, now) = (step.key(), step.time());
+        let (key, now) = (step.key(), step.time);
         let namesakes = self.0.range_mut((key.namespace.into(), key.name.into(), String::new())..);
         for (_, other) in
             namesakes.take_while(|((namespace, name, _), _)| (&**namespace, &**name) == (key.namespace, key.name))

@@ -61,7 +61,7 @@ struct Tally {
 }
 
 fn point(step: &Step, trigger: &str, detail: String) -> SkewPoint {
-    SkewPoint { time: Some(Time::from_nanos(step.time())), skew: 0, seq: step.seq, trigger: trigger.into(), detail }
+    SkewPoint { time: Some(Time::from_nanos(step.time)), skew: 0, seq: step.seq, trigger: trigger.into(), detail }
 }
 
 impl SkewTracker {
@@ -70,9 +70,9 @@ impl SkewTracker {
     }
 
     pub fn step(&mut self, step: &Step) {
-        if step.time() != self.instant {
+        if step.time != self.instant {
             self.settle();
-            self.instant = step.time();
+            self.instant = step.time;
         }
         match (step.key(), step.life()) {
             (key, life) if key.kind == kinds::NODE => self.node_step(step, key, life),
@@ -81,7 +81,7 @@ impl SkewTracker {
                 self.owners.update(key, life);
                 if let Some(desired) = life.workload().and_then(|it| it.replicas) {
                     let (before, fell) = self.scales.entry(key.encode()).or_insert((desired, i64::MIN));
-                    (*fell, *before) = (if desired < *before { step.time() } else { *fell }, desired);
+                    (*fell, *before) = (if desired < *before { step.time } else { *fell }, desired);
                 }
             }
             (_, None) => {}
@@ -97,7 +97,7 @@ impl SkewTracker {
         let (trigger, detail) = match (before, &after) {
             (None, None) => return,
             (None, Some((_, life)))
-                if life.created.is_some_and(|it| step.time() - Time::from_seconds(it).as_nanos() > MINUTE) =>
+                if life.created.is_some_and(|it| step.time - Time::from_seconds(it).as_nanos() > MINUTE) =>
             {
                 ("first seen", String::new())
             }
@@ -166,7 +166,7 @@ impl SkewTracker {
         });
         let has_shrunk = |it: &Member| {
             let scale = self.scales.get(&Key::new(&it.workload.kind, key.namespace, &it.workload.name).encode());
-            scale.is_some_and(|(_, fell)| step.time().saturating_sub(*fell) < MINUTE)
+            scale.is_some_and(|(_, fell)| step.time.saturating_sub(*fell) < MINUTE)
         };
         for (id, tally) in groups.iter_mut() {
             let bears = |it: &Member| it.groups.contains(id) || tally.group.counts(it.pod.labels(), &it.workload);

@@ -226,7 +226,7 @@ pub struct Startups {
 impl Startups {
     /// `describe` gives a pod's group, or `None` to leave it out.
     pub fn step(&mut self, step: &Step, describe: impl FnOnce(&Life) -> Option<String>) {
-        let (key, now) = (step.key(), step.time());
+        let (key, now) = (step.key(), step.time);
         // A list repeats old Events, whose pod has been followed at their own time.
         let is_news = |it: &Life| {
             self.living.contains_key(&step.key)

@@ -9,16 +9,8 @@ pub fn favour_size_over_speed() {
     do_without_huge_pages();
 }
 
-/// One thread reads the file, and cannot feed more cores than these. Each further one would only take memory.
-pub fn prepare_for_import() {
-    const CORES_MAX: usize = 8;
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(CORES_MAX));
-    rayon::ThreadPoolBuilder::new().num_threads(cores).build_global().ok();
-    // In a virtual machine, a fresh huge page often has to come from the host, which costs more than it saves.
-    do_without_huge_pages();
-}
-
-fn do_without_huge_pages() {
+/// In a virtual machine, a fresh huge page often has to come from the host. For an import that costs more than it saves.
+pub fn do_without_huge_pages() {
     // A kernel that refuses only leaves the process larger or slower.
     #[cfg(target_os = "linux")]
     rustix::thread::disable_transparent_huge_pages(true).ok();

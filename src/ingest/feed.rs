@@ -5,6 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
+use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::document::Harvest;
@@ -40,9 +41,15 @@ pub(super) enum Finding<'a> {
 }
 
 /// Each file's log lines start from `clock`.
-pub(super) fn feed<'a>(file: impl Read, clock: Clock, redactor: &'a Redactor, to: SyncSender<Fed<'a>>) -> Result<()> {
+pub(super) fn feed<'a>(
+    file: impl Read,
+    clock: Clock,
+    redactor: &'a Redactor,
+    cores: &ThreadPool,
+    to: SyncSender<Fed<'a>>,
+) -> Result<()> {
     let (mut place, send) = (String::new(), |it| to.send(it).map_err(|_| io::Error::from(io::ErrorKind::Interrupted)));
-    let read = rayon::in_place_scope(|cores| {
+    let read = cores.in_place_scope(|tasks| {
         unpack::for_each_file(file, &mut |path, file| {
             place = path.into();
             let chunks = match framing::chunks(file)? {
@@ -61,9 +68,9 @@ pub(super) fn feed<'a>(file: impl Read, clock: Clock, redactor: &'a Redactor, to
                 let (is_long, translator) = (chunk.bytes.len() > 4 * CHUNK_BYTES, translator.clone());
                 let task = move || drop(found.send(translator.chunk(&chunk)));
                 if is_long {
-                    task()
+                    cores.install(task)
                 } else {
-                    cores.spawn(move |_| task())
+                    tasks.spawn(move |_| task())
                 }
                 send(Fed::Chunk(findings))?;
             }

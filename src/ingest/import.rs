@@ -8,6 +8,7 @@ use std::thread;
 
 use kubetwin_storage::{PINNED_PREFIX, Record};
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::document::{Harvest, PROBLEMS_LISTED_MAX, Seen};
 use super::dump::{Dump, Pack};
@@ -22,6 +23,8 @@ use crate::time::Time;
 
 /// Enough to keep the cores busy while the thread that frames waits for one.
 const CHUNKS_AHEAD: usize = 8;
+/// One thread reads the file, and cannot feed more than these. Each further one would only take memory.
+const CORES_MAX: usize = 8;
 const OTHER_FILES: &str = "files that hold no objects, audit entries or node logs";
 
 pub struct ImportOptions {
@@ -43,19 +46,21 @@ pub fn import(
     file: impl Read + Send,
     options: &ImportOptions,
     redactor: &Redactor,
-    store: impl FnMut(Run) -> Result<()> + Send,
+    mut store: impl FnMut(Run) -> Result<()> + Send,
 ) -> Result<ImportResponse> {
+    let cores = ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(CORES_MAX)).build();
+    let cores = &cores.map_err(std::io::Error::other)?;
     thread::scope(|scope| {
         let (runs, to_store) = mpsc::sync_channel::<Run>(0);
-        let storer = scope.spawn(move || to_store.into_iter().try_for_each(store));
+        let storer = scope.spawn(move || to_store.into_iter().try_for_each(|run| cores.install(|| store(run))));
         let clock = Clock::until(options.listed_at.unwrap_or_else(Time::now));
         let (fed, to_gather) = mpsc::sync_channel(CHUNKS_AHEAD);
         let gatherer = scope.spawn(move || {
-            let mut importer = Importer::new(options, redactor, clock, runs);
+            let mut importer = Importer::new(options, redactor, cores, clock, runs);
             to_gather.into_iter().try_for_each(|fed| importer.take(fed))?;
             importer.finish()
         });
-        let read = feed(file, clock, redactor, fed);
+        let read = feed(file, clock, redactor, cores, fed);
         let summary = gatherer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         storer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         read?;
@@ -72,6 +77,7 @@ pub fn is_read_from_file(record: &Record) -> bool {
 struct Importer<'a> {
     options: &'a ImportOptions,
     redactor: &'a Redactor,
+    cores: &'a ThreadPool,
     runs: SyncSender<Run>,
     run: Vec<Record>,
     run_bytes: usize,
@@ -105,11 +111,18 @@ impl OpenFile {
 }
 
 impl<'a> Importer<'a> {
-    fn new(options: &'a ImportOptions, redactor: &'a Redactor, clock: Clock, runs: SyncSender<Run>) -> Self {
+    fn new(
+        options: &'a ImportOptions,
+        redactor: &'a Redactor,
+        cores: &'a ThreadPool,
+        clock: Clock,
+        runs: SyncSender<Run>,
+    ) -> Self {
         let (run, file, dump, watched, all, summary) = Default::default();
         Self {
             options,
             redactor,
+            cores,
             runs,
             run,
             run_bytes: 0,
@@ -204,7 +217,8 @@ impl<'a> Importer<'a> {
         };
         let mut listed = Seen::default();
         for packs in packs.chunks(64) {
-            for (mut harvest, pack) in packs.par_iter().map(unpack).collect::<Vec<_>>().into_iter().zip(packs) {
+            let harvests: Vec<_> = self.cores.install(|| packs.par_iter().map(unpack).collect());
+            for (mut harvest, pack) in harvests.into_iter().zip(packs) {
                 match pack.file.is_empty() || !harvest.records.is_empty() {
                     true => self.reject(&pack.file, harvest.rejected, mem::take(&mut harvest.problems)),
                     false => {

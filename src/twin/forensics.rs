@@ -269,21 +269,18 @@ impl IncidentWatcher {
         self.now = reading.range().map_or(0, |(_, end)| end);
         let step = |item: DiffItem<_, Arc<Tracked>>| {
             let (DiffItem::Add(key, it) | DiffItem::Update { new: (key, it), .. }) = item else { return None };
-            let after = Tracked {
-                state: it.state.clone(),
-                applied_until: it.applied_until.clamp(before.min(self.now), self.now),
-            };
             Some(Step {
                 key: bytes::Bytes::clone(key),
                 seq: it.state.grounds().max().unwrap_or_default(),
-                after: after.into(),
+                time: it.applied_until.clamp(before.min(self.now), self.now),
+                after: Arc::clone(it),
             })
         };
         let mut steps = seen.as_ref().map_or_else(
             || live.as_steps(self.now),
             |seen| seen.subjects.diff(&live.subjects).filter_map(step).collect(),
         );
-        steps.sort_by_key(|step| (step.time(), step.key().kind == POD));
+        steps.sort_by_key(|step| (step.time, step.key().kind == POD));
         steps.iter().for_each(|step| self.incidents.step(step));
 
         let current = self.incidents.list(self.now, |key| touches(&self.scope, key));

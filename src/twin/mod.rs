@@ -81,7 +81,7 @@ impl Default for Tuning {
     fn default() -> Self {
         Self {
             block_bytes: 4 << 20,
-            run_bytes: 8 << 20,
+            run_bytes: 24 << 20,
             segment: MergeLimits { records: 1 << 18, bytes: 256 << 20, span: u64::MAX },
             seal_bytes: 32 << 20,
             checkpoint_records: 150_000,

@@ -50,7 +50,7 @@ impl Reading {
                     _ => continue,
                 };
                 let (time, subject, is_removal) =
-                    (Time::from_nanos(step.time()), step.key().subject(uid), step.life().is_none());
+                    (Time::from_nanos(step.time), step.key().subject(uid), step.life().is_none());
                 changes.extend(json.map(|json| ObjectChange { time, subject, json, is_removal }));
             }
             changes.sort_by_key(|change| change.time);

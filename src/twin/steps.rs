@@ -53,13 +53,18 @@ impl Walk {
         let step = |heard: Heard| match heard {
             Heard::Applied(record, state) if record.encoded_facts().next().is_some() => {
                 let after = Tracked { state: state.clone(), applied_until: record.time }.into();
-                Some(Step { key: Bytes::copy_from_slice(&record.entry.key), seq: record.entry.seq, after })
+                Some(Step {
+                    key: Bytes::copy_from_slice(&record.entry.key),
+                    seq: record.entry.seq,
+                    time: record.time,
+                    after,
+                })
             }
             _ => None,
         };
         let mut steps = cursor.advance(&self.reading.snapshot, &self.ranges, window, step)?;
         // Within an instant, as in a list, a pod's node and owner are known before it.
-        steps.sort_by_cached_key(|step| (step.time(), step.key().kind == kinds::POD));
+        steps.sort_by_cached_key(|step| (step.time, step.key().kind == kinds::POD));
         Ok(Some(steps))
     }
 

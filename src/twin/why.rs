@@ -114,7 +114,7 @@ impl Reading {
         Walk::new(self, self.keys(NODE, "", key.name), (last_heard - MINUTE, last_heard)).run(|step| {
             match step.life() {
                 Some(life) => (last, removed) = (Some(life.clone()), None),
-                None => removed = removed.or(Some(Time::from_nanos(step.time()))),
+                None => removed = removed.or(Some(Time::from_nanos(step.time))),
             }
         })?;
         let (cluster, _) = self.cluster(&self.keys_of(&[POD, kinds::BUDGET], ""), at)?;

@@ -33,14 +33,11 @@ pub struct Cluster {
 pub struct Step {
     pub key: Bytes,
     pub seq: u64,
+    pub time: i64,
     pub after: Arc<Tracked>,
 }
 
 impl Step {
-    pub fn time(&self) -> i64 {
-        self.after.applied_until
-    }
-
     pub fn key(&self) -> Key<'_> {
         Key::decode(&self.key)
     }
@@ -79,7 +76,8 @@ impl Cluster {
         let step = |(key, it): (&Bytes, &Arc<Tracked>)| Step {
             key: key.clone(),
             seq: it.state.living().and_then(|life| life.revision).map_or(0, |revision| revision.seq),
-            after: Tracked { state: it.state.clone(), applied_until: time }.into(),
+            time,
+            after: it.clone(),
         };
         let mut steps: Vec<_> = self.subjects.iter().map(step).collect();
         steps.sort_by_key(|step| step.key().kind == kinds::POD);

@@ -113,8 +113,14 @@ impl Fact {
 impl Life {
     /// Inlined, so that the search is for one kind of slot.
     #[inline(always)]
+    #[expect(clippy::manual_find, reason = "`find` is not inlined")]
     pub fn get(&self, slot: Slot) -> Option<&Cited> {
-        self.stated.iter().find(|cited| slot.holds(&cited.fact))
+        for cited in &self.stated {
+            if slot.holds(&cited.fact) {
+                return Some(cited);
+            }
+        }
+        None
     }
 
     pub fn stated(&self) -> &[Cited] {

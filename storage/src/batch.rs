@@ -20,10 +20,9 @@ use crate::segment::SegmentBuilder;
 
 /// Of compressed runs. The segment that is made of them is no larger.
 const BYTES_MAX: u64 = 128 << 20;
-/// Each core that draws keeps one piece of each run unpacked, so these three bound the memory.
+/// Each core that draws keeps one piece of each run unpacked, so these two bound its memory.
 const PIECE_BYTES: usize = 192 << 10;
 const RUNS_MAX: u32 = 256;
-const CORES_MAX: usize = 8;
 /// What one core packs at a time. The last block of a part is short.
 const BLOCKS_PER_PART: usize = 8;
 
@@ -127,8 +126,7 @@ impl Batch {
             builder.table.close_block();
             builder
         };
-        let shared = if rayon::current_num_threads() > CORES_MAX { parts.len() / CORES_MAX } else { 1 };
-        let parts = parts.par_iter().enumerate().with_min_len(shared).map_init(|| vec![None; self.runs as usize], pack);
+        let parts = parts.par_iter().enumerate().map_init(|| vec![None; self.runs as usize], pack);
         let mut whole = SegmentBuilder::new(block_bytes, 0);
         parts.collect::<Vec<_>>().into_iter().for_each(|part| whole.append(part));
         whole

@@ -51,11 +51,7 @@ impl<'a> Reader<'a> {
                 memtable.scan(range, |it| it.seq <= extent.last_seq && window.contains(it.time, it.seq), &mut entries);
             }
         }
-        // The stable sort merges the runs, which are already in order.
-        if sources > 1 || entries.len() > sealed {
-            entries.sort_by(|a, b| a.position().cmp(&b.position()));
-        }
-        Ok(entries)
+        Ok(if sources > 1 || entries.len() > sealed { in_order(entries) } else { entries })
     }
 
     /// Cuts a slice into parts whose entries stay in a core's cache. Damage is left for the reads to find.
@@ -193,6 +189,19 @@ impl<'a> Reader<'a> {
         self.losses.extend(found.is_none().then(|| segment.loss_of_block(info)));
         Ok(found)
     }
+}
+
+/// A key's entries come in runs, so it is those that are sorted. The stable sort merges what is already in order.
+fn in_order(mut entries: Vec<Entry>) -> Vec<Entry> {
+    let mut sorted = Vec::with_capacity(entries.len());
+    let mut runs = Vec::from_iter(entries.chunk_by_mut(|a, b| std::ptr::eq(&*a.key, &*b.key)));
+    runs.sort_by(|a, b| a[0].key.cmp(&b[0].key));
+    for same_key in runs.chunk_by_mut(|a, b| a[0].key == b[0].key) {
+        let start = sorted.len();
+        same_key.iter_mut().for_each(|run| sorted.extend(run.iter_mut().map(std::mem::take)));
+        sorted[start..].sort_by_key(|entry| (entry.time, entry.seq));
+    }
+    sorted
 }
 
 /// The block last read from each table, with its number. A damaged one is absent.

@@ -1,11 +1,15 @@
 //! Files as they come: whole, odd, and broken.
 
+use std::sync::Arc;
+
+use kubetwin::twin::{Tuning, Twin};
+use kubetwin_storage::{MemoryDisk, MergeLimits};
 use serde_json::{Value, json};
 
 use crate::support::binary::{Run, Workspace};
 use crate::support::objects::*;
-use crate::support::twin::{objects, twin_of};
-use crate::support::{items, recorded, text};
+use crate::support::twin::{objects, records, twin_of};
+use crate::support::{items, json_lines, recorded, text};
 
 fn names(workspace: &Workspace, arguments: &str) -> Vec<String> {
     let list: Value =
@@ -162,4 +166,22 @@ fn audit_entries_that_changed_nothing_change_nothing() {
         objects(&twin, "pods", at(now)).iter().map(|pod| pod["metadata"]["resourceVersion"].clone()).collect::<Vec<_>>()
     };
     assert_eq!([4, 5, 6].map(versions), [vec![json!("1")], vec![json!("5")], vec![]]);
+}
+
+#[test]
+fn a_store_written_a_few_records_at_a_time_ends_up_as_compact_as_an_imported_one() {
+    let (watch, usual) = (recorded("watch.jsonl"), Tuning::default());
+    let segment = MergeLimits { records: 500, ..usual.segment };
+    let open =
+        || Twin::open_for_writing(Arc::new(MemoryDisk::default()), Tuning { segment, run_bytes: 1, ..usual }).unwrap();
+    let (live, imported) = (open(), open());
+    for commit in json_lines(&watch).chunks(20) {
+        live.append(records(&live, commit)).unwrap();
+        live.maintain().unwrap();
+    }
+    live.compact().unwrap();
+    imported.import(watch.as_bytes(), None).unwrap();
+    let [live, imported] = [live, imported].map(|twin| twin.reading().status());
+    assert_eq!((live.records, live.segments), (imported.records, 3));
+    assert!(live.segment_bytes * 100 <= imported.segment_bytes * 105, "{live:?} {imported:?}");
 }

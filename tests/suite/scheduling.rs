@@ -220,3 +220,20 @@ fn what_if_places_displaced_pods_the_same_way_each_time_and_writes_nothing() {
     assert_eq!(outcome("--roll web")[1], 6);
     assert_eq!(workspace.json("status"), status);
 }
+
+#[test]
+fn a_pod_that_is_being_shrunk_holds_what_its_node_still_allocates() {
+    let container =
+        |name: &str, cpu: &str| json!({"name": name, "image": "app:1", "resources": {"requests": {"cpu": cpu}}});
+    let small = with(node("a", "zone-a"), json!({"status": {"allocatable": {"cpu": "4", "pods": "9"}}}));
+    let waiting = with(pod("waiting"), json!({"spec": {"containers": [container("app", "1")]}}));
+    let sidecar = with(container("proxy", "500m"), json!({"restartPolicy": "Always"}));
+    let spec = json!({"nodeName": "a", "initContainers": [sidecar], "containers": [container("app", "1")]});
+    for (proxy, app, expected) in [("500m", "1", &["a"][..]), ("500m", "3", &[]), ("2500m", "1", &[])] {
+        let status = |name: &str, cpu: &str| json!([{"name": name, "allocatedResources": {"cpu": cpu}}]);
+        let status = json!({"initContainerStatuses": status("proxy", proxy), "containerStatuses": status("app", app)});
+        let (workspace, shrunk) = (Workspace::new(), with(pod("shrunk"), json!({"spec": spec, "status": status})));
+        workspace.write("watch.jsonl", lines(&[&small, &shrunk, &waiting].map(|it| seen(1, "ADDED", it))));
+        assert_eq!(fits(&workspace, "waiting -f watch.jsonl"), expected, "{proxy} and {app}");
+    }
+}

@@ -83,6 +83,7 @@ fn step(rng: &mut Rng, twin: &Twin, pending: &mut Vec<Value>, promises: &mut Pro
     let part = pending[..rng.usize(1..=pending.len().min(8))].to_vec();
     let numbers = match rng.u8(..8) {
         0 => return drop(twin.seal()),
+        2 if rng.u8(..3) == 0 => return drop(twin.compact()),
         1 | 2 => return drop(twin.maintain()),
         3 if promises.may_expire => {
             let limits = [

@@ -79,7 +79,7 @@ impl Episodes {
     }
 
     pub fn step(&mut self, step: &Step) {
-        let (key, now) = (step.key(), step.time());
+        let (key, now) = (step.key(), step.time);
         let before = match key.kind {
             kinds::POD => self.pods.insert(step.key.clone(), step.after.clone()),
             _ => self.cluster.subjects.insert(step.key.clone(), step.after.clone()),

@@ -23,7 +23,7 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn step(&mut self, step: &Step, before: Option<&Life>) {
-        let (key, now) = (step.key(), step.time());
+        let (key, now) = (step.key(), step.time);
         let Some(life) = step.life() else { return };
         if let Some((spec, status)) = life.workload().zip(life.replicas()).filter(|_| key.kind != "Job") {
             let (series, figures) =

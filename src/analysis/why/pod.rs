@@ -40,12 +40,12 @@ impl PodStory {
             .filter(|_| self.last.as_ref().is_none_or(|last| last.get(Slot::Declared).is_none()));
         match step.life().or(hearsay.as_ref()) {
             _ if step.key().kind != kinds::POD => {}
-            None => self.removed = self.removed.or(Some(Time::from_nanos(step.time()))),
+            None => self.removed = self.removed.or(Some(Time::from_nanos(step.time))),
             Some(life) => {
                 if self.last.as_ref().is_none_or(|last| last.uid != life.uid || last.created != life.created) {
-                    (self.milestones, self.before_deletion) = (Milestones::new(life, step.time()), None);
+                    (self.milestones, self.before_deletion) = (Milestones::new(life, step.time), None);
                 }
-                self.milestones.step(life, step.time());
+                self.milestones.step(life, step.time);
                 if !life.is_terminating() {
                     self.before_deletion = diagnose(step.key().namespace, life, &self.episodes.cluster);
                 }

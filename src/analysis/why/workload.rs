@@ -26,7 +26,7 @@ pub struct WorkloadStory {
 
 impl WorkloadStory {
     pub fn step(&mut self, step: &Step) {
-        let (hearsay, time) = (step.after.state.hearsay(), Some(Time::from_nanos(step.time())));
+        let (hearsay, time) = (step.after.state.hearsay(), Some(Time::from_nanos(step.time)));
         let Some(life) = step.life().or(hearsay.as_ref()) else { return };
         for notice in life
             .complaints()
@@ -37,7 +37,7 @@ impl WorkloadStory {
             let (size, reason) =
                 notice.fact.message.trim_start_matches("New size: ").split_once("; reason: ").unwrap_or_default();
             self.rescales.extend(
-                size.parse().ok().map(|size| (step.time(), size, format!("autoscaler {}: {reason}", step.key().name))),
+                size.parse().ok().map(|size| (step.time, size, format!("autoscaler {}: {reason}", step.key().name))),
             );
         }
         if let Some((spec, status)) = life.workload().zip(life.replicas()) {
