@@ -3,7 +3,6 @@
 Needs grpcio-tools.
 """
 
-import importlib
 import itertools
 import json
 import subprocess
@@ -11,17 +10,12 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import grpc
+from service import api, serving
 
 RECORDS_PER_APPEND = 5
 binary, stream = sys.argv[1], Path(sys.argv[2])
-scratch, proto = tempfile.TemporaryDirectory(), Path(__file__).parent.parent / "proto"
-protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{proto}", f"--python_out={scratch.name}"]
-subprocess.run([*protoc, *proto.rglob("*.proto")], check=True)
-sys.path.append(scratch.name)
-api: Any = importlib.import_module("kubetwin.v1.service_pb2")
+scratch = tempfile.TemporaryDirectory()
 
 
 def appends() -> Iterator[bytes]:
@@ -37,13 +31,8 @@ def appends() -> Iterator[bytes]:
 
 
 live, imported = Path(scratch.name, "live"), Path(scratch.name, "imported")
-with subprocess.Popen([binary, "serve", "--listen", "127.0.0.1:0", "--store", live], stderr=subprocess.PIPE, text=True) as server:
-    try:
-        address = next(line for line in server.stderr or [] if "Serving" in line).split("://")[1].strip()
-        channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
-        list(channel.stream_stream("/kubetwin.v1.TwinService/Append")(appends()))
-    finally:
-        server.terminate()
+with serving(binary, live) as (_, _, channel):
+    list(channel.stream_stream("/kubetwin.v1.TwinService/Append")(appends()))
 subprocess.run([binary, "import", stream, "--store", imported], stdout=subprocess.DEVNULL, check=True)
 for store in live, imported:
     status = json.loads(subprocess.check_output([binary, "status", "--store", store, "-o", "json"]))

@@ -4,7 +4,6 @@ Commands are whole processes on a cold store. Calls go to a running server, and 
 The stream's last records are held back, and appended while the last rows are measured. Needs grpcio-tools.
 """
 
-import importlib
 import itertools
 import json
 import random
@@ -24,17 +23,13 @@ from pathlib import Path
 from typing import Any
 
 import fleet
-import grpc
 from google.protobuf import json_format
+from service import api, serving
 
 APPENDS_PER_SECOND, APPEND_SECONDS, RECORDS_PER_APPEND = 5000, 20, 50
 binary, stream = sys.argv[1], Path(sys.argv[2])
 scratch = tempfile.TemporaryDirectory()
-store, proto = Path(sys.argv[3] if sys.argv[3:] else f"{scratch.name}/store"), Path(__file__).parent.parent / "proto"
-protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{proto}", f"--python_out={scratch.name}"]
-subprocess.run([*protoc, *proto.rglob("*.proto")], check=True)
-sys.path.append(scratch.name)
-api: Any = importlib.import_module("kubetwin.v1.service_pb2")
+store = Path(sys.argv[3] if sys.argv[3:] else f"{scratch.name}/store")
 random.seed(1)
 
 
@@ -75,7 +70,7 @@ def caller(name: str, **fields: Any) -> Callable[[], object]:
 
 
 def megabytes() -> str:
-    peak, now = re.findall(r"Vm(?:HWM|RSS):\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())
+    peak, now = re.findall(r"Vm(?:HWM|RSS):\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
     return f"{int(now) // 1000} MB, at most {int(peak) // 1000} MB"
 
 
@@ -141,11 +136,8 @@ print(f"replay on one core: {(int(status['kinds']['Pod']) + int(status['kinds'][
 
 served = Path(shutil.copytree(store, f"{scratch.name}/served"))
 began = time.perf_counter()
-server = subprocess.Popen([binary, "serve", "--listen", "127.0.0.1:0", "--store", served], stderr=subprocess.PIPE, text=True)
-try:
-    address = next(line for line in server.stderr or [] if "Serving" in line).split("://")[1].strip()
+with serving(binary, served) as (pid, address, channel):
     print(f"a server starts in {time.perf_counter() - began:.2f} s: {megabytes()}")
-    channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)])
     print(f"{'':28}{'command':>11}{'call':>11}")
     for row, (command, call, fields) in QUESTIONS.items():
         cold = command and typical(partial(run, command))
@@ -174,5 +166,3 @@ try:
     for row, taken in times.items():
         taken.sort()
         print(f"{row:28}{statistics.median(taken) * 1000:8.1f} ms; {taken[len(taken) * 99 // 100] * 1000:.1f} ms at p99 of {len(taken)}")
-finally:
-    server.kill()
