@@ -121,7 +121,7 @@ impl Reading {
         Ok(Walk::new(self, ranges, walked).answer(
             &namespace,
             Grouped::default(),
-            move |state, step| state.step(step, &request.group_by, &is_picked),
+            move |state, steps| steps.iter().for_each(|step| state.step(step, &request.group_by, &is_picked)),
             finish,
         ))
     }
@@ -164,10 +164,8 @@ impl Reading {
                 false => Ok(then((pods, sets))),
             }
         };
-        let visit = |lifecycles: &mut Lifecycles, step: &Step| {
-            if step.key().kind == POD {
-                lifecycles.step(step)
-            }
+        let visit = |lifecycles: &mut Lifecycles, steps: &[Step]| {
+            steps.iter().filter(|step| step.key().kind == POD).for_each(|step| lifecycles.step(step))
         };
         Ok(Walk::new(self, ranges, (from, at)).answer(&namespace, Lifecycles::default(), visit, finish))
     }
@@ -190,7 +188,7 @@ impl Reading {
         Ok(Walk::new(self, self.workload_keys(&scope.namespace), span).answer(
             &scope.namespace,
             SkewTracker::new(measure),
-            SkewTracker::step,
+            |tracker, steps| steps.iter().for_each(|step| tracker.step(step)),
             finish,
         ))
     }
@@ -210,7 +208,7 @@ impl Reading {
         Ok(Walk::new(self, self.workload_keys(""), span).answer(
             &namespace,
             Incidents::default(),
-            Incidents::step,
+            Incidents::follow,
             finish,
         ))
     }
@@ -281,7 +279,7 @@ impl IncidentWatcher {
             |seen| seen.subjects.diff(&live.subjects).filter_map(step).collect(),
         );
         steps.sort_by_key(|step| (step.time, step.key().kind == POD));
-        steps.iter().for_each(|step| self.incidents.step(step));
+        self.incidents.follow(&steps);
 
         let current = self.incidents.list(self.now, |key| touches(&self.scope, key));
         let gist = |it: &Incident| (it.end, it.pod_count, it.severity.clone(), it.summary.clone());

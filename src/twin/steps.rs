@@ -35,7 +35,7 @@ impl Walk {
     }
 
     /// Visits the steps at hand while it reads the next. Returns false once the span is over.
-    fn advance(&mut self, visit: &mut (impl FnMut(&Step) + Send)) -> Result<bool> {
+    fn advance(&mut self, visit: impl FnOnce(Vec<Step>) + Send) -> Result<bool> {
         let steps = match self.ahead.take() {
             Some(steps) => steps,
             None if self.cursor.is_some() => return Ok(false),
@@ -44,7 +44,7 @@ impl Walk {
                 cursor.cluster.as_steps(self.span.0)
             }
         };
-        self.ahead = rayon::join(|| steps.into_iter().for_each(|step| visit(&step)), || self.read_window()).1?;
+        self.ahead = rayon::join(|| visit(steps), || self.read_window()).1?;
         Ok(true)
     }
 
@@ -75,10 +75,10 @@ impl Walk {
         gather: impl Fn(Vec<Step>) -> Result<Vec<T>> + Send + 'static,
     ) -> Result<Answer<T>> {
         let namespace = namespace.to_owned();
-        self.advance(&mut |_| {})?;
+        self.advance(drop)?;
         Ok(Box::new(std::iter::from_fn(move || {
             let mut steps = Vec::new();
-            let advanced = self.advance(&mut |step| steps.push(step.clone())).map(|goes_on| goes_on.then_some(steps));
+            let advanced = self.advance(|taken| steps = taken).map(|goes_on| goes_on.then_some(steps));
             let items = advanced.transpose()?.and_then(&gather);
             Some(items.map(|items| Page { moment: self.moment(&namespace), items }))
         })))
@@ -86,7 +86,7 @@ impl Walk {
 
     /// For a few subjects.
     pub fn run(&mut self, mut visit: impl FnMut(&Step) + Send) -> Result<()> {
-        while self.advance(&mut visit)? {}
+        while self.advance(|steps| steps.iter().for_each(&mut visit))? {}
         Ok(())
     }
 
@@ -100,13 +100,13 @@ impl Walk {
         mut self,
         namespace: &str,
         state: S,
-        visit: impl Fn(&mut S, &Step) + Send + Sync + 'static,
+        visit: impl Fn(&mut S, &[Step]) + Send + Sync + 'static,
         finish: impl FnOnce(S, &Cluster) -> Result<Vec<T>> + Send + 'static,
     ) -> Answer<T> {
         let (mut open, namespace) = (Some((state, finish)), namespace.to_owned());
         Box::new(std::iter::from_fn(move || {
             let (mut state, finish) = open.take()?;
-            let items = match self.advance(&mut |step| visit(&mut state, step)) {
+            let items = match self.advance(|steps| visit(&mut state, &steps)) {
                 Ok(true) => {
                     open = Some((state, finish));
                     Ok(Vec::new())

@@ -55,12 +55,15 @@ pub struct Incidents {
 }
 
 impl Incidents {
-    pub fn step(&mut self, step: &Step) {
-        if step.key().kind != kinds::POD {
-            self.ledger.step(step, self.episodes.cluster.get(step.key()));
-        }
-        self.episodes.step(step);
-        self.skew.step(step);
+    pub fn follow(&mut self, steps: &[Step]) {
+        let Self { episodes, skew, ledger } = self;
+        let diagnose = |step: &Step| {
+            if step.key().kind != kinds::POD {
+                ledger.step(step, episodes.cluster.get(step.key()));
+            }
+            episodes.step(step);
+        };
+        rayon::join(|| steps.iter().for_each(diagnose), || steps.iter().for_each(|step| skew.step(step)));
     }
 
     /// For one that runs without end: drops what was over before a time.
