@@ -113,8 +113,8 @@ impl Metrics {
         registry.register("sandbox_failures", "Reports of a failed attempt to create a sandbox", self.failures.clone());
         registry.register("sandbox_recreations", "Sandboxes that replaced a lost one", self.recreations.clone());
         registry.register("records", "Records appended to the store", ConstCounter::new(status.last_seq));
-        let bytes = ConstGauge::new((status.segment_bytes + status.checkpoint_bytes) as i64);
-        registry.register("store_size_bytes", "The size of the store's segments and checkpoints", bytes);
+        let bytes = ConstGauge::new(status.store_bytes() as i64);
+        registry.register("store_size_bytes", "The size of the store's log and checkpoints", bytes);
         for (name, help, time) in
             [("start", "The oldest moment on record", status.from), ("end", "The newest moment on record", status.to)]
         {

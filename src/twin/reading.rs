@@ -68,6 +68,12 @@ impl<T> FromIterator<Found<T>> for Found<T> {
     }
 }
 
+impl StatusResponse {
+    pub fn store_bytes(&self) -> u64 {
+        self.segment_bytes + self.checkpoint_bytes + self.write_ahead_bytes
+    }
+}
+
 impl Reading {
     pub(super) fn new(snapshot: Arc<Snapshot>, live: Option<Cursor>, tuning: Tuning, store_id: u64) -> Arc<Self> {
         Arc::new(Self { snapshot, live, tuning, store_id, coverage: OnceLock::new() })
@@ -102,6 +108,7 @@ impl Reading {
             segment_bytes: snapshot.segment_bytes(),
             checkpoints: snapshot.checkpoints().len() as u64,
             checkpoint_bytes: snapshot.checkpoint_bytes(),
+            write_ahead_bytes: snapshot.write_ahead_bytes(),
             expired_until: snapshot.horizon().map(Time::from_nanos),
             format: FORMAT_VERSION,
             store_id: format!("{:016x}", self.store_id),

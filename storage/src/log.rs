@@ -333,7 +333,7 @@ impl Log {
         };
         let create = || WalWriter::create(&*self.files.disk, LOG_FOLDER, &memtable.path, self.store_id, body_version);
         let written = appender.wal.take().map_or_else(create, Ok).and_then(|mut wal| {
-            wal.commit(&records.iter().collect::<Vec<_>>())?;
+            extent.file_bytes += wal.commit(&records.iter().collect::<Vec<_>>())?;
             Ok(wal)
         });
         appender.wal = Some(written.inspect_err(|_| appender.doubtful.push(memtable.path.clone()))?);

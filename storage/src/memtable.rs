@@ -31,7 +31,9 @@ struct Contents {
 pub(crate) struct Extent {
     pub last_seq: u64,
     pub records: u64,
+    /// In memory, and on the disk.
     pub bytes: u64,
+    pub file_bytes: u64,
     pub span: Option<(i64, i64)>,
     pub families: BTreeMap<String, u64>,
 }

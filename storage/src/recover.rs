@@ -157,7 +157,7 @@ fn read_log(
                 let bytes = files.disk.read(path, 0, *size as usize).during("read", path)?;
                 let wal = wal::parse(&bytes, path, first_seq, store_id);
                 let memtable = Memtable::new(path.clone(), first_seq, wal.body_version, wal.losses);
-                let mut extent = Extent { last_seq: wal.next_seq - 1, ..Extent::default() };
+                let mut extent = Extent { last_seq: wal.next_seq - 1, file_bytes: *size, ..Extent::default() };
                 memtable.extend(wal.records, &mut extent);
                 chain.link(first_seq, extent.last_seq, extent.span);
                 unsealed.push((Arc::new(memtable), extent));

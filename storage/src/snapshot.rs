@@ -108,6 +108,10 @@ impl Snapshot {
         self.checkpoints.iter().map(|checkpoint| checkpoint.size).sum()
     }
 
+    pub fn write_ahead_bytes(&self) -> u64 {
+        self.unsealed.iter().map(|(_, extent)| extent.file_bytes).sum()
+    }
+
     /// The memory that records take until they are sealed.
     pub fn unsealed_bytes(&self) -> u64 {
         self.unsealed.iter().map(|(_, extent)| extent.bytes).sum()

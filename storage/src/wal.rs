@@ -86,9 +86,9 @@ impl WalWriter {
         Ok(Self { file, path: path.to_owned(), store_id, body_version })
     }
 
-    /// Returns once the records, which have consecutive numbers, are durable. After an error the
-    /// file's end is unknown and it must not be written again.
-    pub fn commit(&mut self, records: &[&Record]) -> Result<()> {
+    /// Returns once the records, which have consecutive numbers, are durable, and says how many bytes they took.
+    /// After an error the file's end is unknown and it must not be written again.
+    pub fn commit(&mut self, records: &[&Record]) -> Result<u64> {
         let packed = block::pack(records);
         let times = records.iter().map(|record| record.entry.time);
         let header = Header {
@@ -103,7 +103,8 @@ impl WalWriter {
         self.file.append(&[header.encode(self.store_id), packed].concat()).during("write", &self.path)?;
         self.file.sync().during("sync", &self.path)?;
         let receipt = Header { block_bytes: 0, ..header };
-        self.file.append(&receipt.encode(self.store_id)).during("write", &self.path)
+        self.file.append(&receipt.encode(self.store_id)).during("write", &self.path)?;
+        Ok(2 * HEADER_BYTES as u64 + u64::from(header.block_bytes))
     }
 }
 

@@ -85,3 +85,16 @@ fn a_log_written_a_few_records_at_a_time_ends_up_as_small_as_an_imported_one() {
     assert_eq!(disk.list("log").unwrap().len() as u64, live.segments);
     assert_eq!(objects(&twin, "pods", None).len(), 23);
 }
+
+#[test]
+fn the_size_of_a_store_counts_what_is_not_sealed_yet() {
+    let disk = Arc::new(MemoryDisk::default());
+    let twin = Twin::open_for_writing(disk.clone(), Tuning::default()).unwrap();
+    for (second, is_sealed) in [(1, false), (2, true), (3, false), (4, false)] {
+        twin.append(records(&twin, &[seen(second, "MODIFIED", &version(pod("web"), second as u64))])).unwrap();
+        is_sealed.then(|| twin.seal().unwrap());
+        let reader = Twin::open_for_reading(disk.clone(), Tuning::default()).unwrap();
+        let used: u64 = disk.list("log").unwrap().iter().map(|(_, size)| size).sum();
+        assert_eq!([&twin, &reader].map(|it| it.reading().status().store_bytes()), [used; 2]);
+    }
+}

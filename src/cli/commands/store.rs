@@ -40,8 +40,9 @@ fn describe(status: &StatusResponse) -> Result<()> {
     say(format!("Records:  {}{}{}", status.records, if kinds.is_empty() { "" } else { ", about " }, kinds.join(", "))
         .trim_end())?;
     let (segments, checkpoints) = (count(status.segments, "segment"), count(status.checkpoints, "checkpoint"));
-    let size = BinaryBytes(status.segment_bytes + status.checkpoint_bytes);
-    say(&format!("Size:     {size} in {segments} and {checkpoints}, format {}", status.format))?;
+    let (size, unsealed) =
+        (BinaryBytes(status.store_bytes()), if status.write_ahead_bytes > 0 { "the write-ahead file, " } else { "" });
+    say(&format!("Size:     {size} in {unsealed}{segments} and {checkpoints}, format {}", status.format))?;
     status
         .expired_until
         .map(|time| say(&format!("Expired:  what was recorded before {}", full(Some(time)))))
