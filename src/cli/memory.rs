@@ -9,7 +9,8 @@ pub fn favour_size_over_speed() {
     do_without_huge_pages();
 }
 
-/// In a virtual machine, a fresh huge page often has to come from the host. For an import that costs more than it saves.
+/// In a virtual machine, a fresh huge page often has to come from the host. That costs more than it saves
+/// where memory is used again and again.
 pub fn do_without_huge_pages() {
     // A kernel that refuses only leaves the process larger or slower.
     #[cfg(target_os = "linux")]

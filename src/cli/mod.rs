@@ -26,7 +26,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     match cli.command {
         Command::Record { .. } => memory::favour_size_over_speed(),
-        Command::Import { .. } => memory::do_without_huge_pages(),
+        Command::Import { .. } | Command::Get { .. } => memory::do_without_huge_pages(),
         _ => {}
     }
     let outcome =

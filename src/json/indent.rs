@@ -1,18 +1,46 @@
 //! JSON as kubectl prints it: sorted keys, and four spaces a level.
 
+use super::stencil::{Hole, Stencil};
 use super::{Json, is_printable_ascii, parse, write_scalar, write_string};
 
-/// Starts at `depth`. `hidden` is the path of a field to leave out.
-pub fn write_like_kubectl(text: String, depth: usize, hidden: &[&str], out: &mut Vec<u8>) -> Result<(), String> {
-    let may_have_escapes = !is_printable_ascii(text.as_bytes()) || text.contains('\\');
-    parse(&mut text.into_bytes(), |value| {
-        Indenter { out, may_have_escapes, fields: Vec::with_capacity(128) }.write(value, depth, hidden);
-    })
+/// Prints documents one after another.
+pub struct LikeKubectl<'a> {
+    depth: usize,
+    hidden: &'a [&'a str],
+    last: Stencil,
+}
+
+impl<'a> LikeKubectl<'a> {
+    /// Each starts at `depth`. `hidden` is the path of a field to leave out.
+    pub fn new(depth: usize, hidden: &'a [&'a str]) -> Self {
+        Self { depth, hidden, last: Stencil::default() }
+    }
+
+    pub fn write(&mut self, text: String, out: &mut Vec<u8>) -> Result<(), String> {
+        let may_have_escapes = !is_printable_ascii(text.as_bytes()) || text.contains('\\');
+        if !may_have_escapes && self.last.print(text.as_bytes(), out).is_some() {
+            return Ok(());
+        }
+        let (mut text, Self { depth, hidden, last }) = (text.into_bytes(), self);
+        last.text.clone_from(&text);
+        last.printed.clear();
+        last.holes.clear();
+        last.are_holes_sorted = false;
+        let text_at = (!may_have_escapes).then(|| text.as_ptr().addr());
+        let Stencil { printed, holes, .. } = last;
+        parse(&mut text, |value| {
+            Indenter { out: printed, holes, text_at, fields: Vec::with_capacity(128) }.write(value, *depth, hidden)
+        })?;
+        out.extend_from_slice(printed);
+        Ok(())
+    }
 }
 
 struct Indenter<'a, 'json> {
     out: &'a mut Vec<u8>,
-    may_have_escapes: bool,
+    holes: &'a mut Vec<Hole>,
+    /// The address of the parsed text, if it needs no escapes. Its strings are then where they were written.
+    text_at: Option<usize>,
     /// Of all the objects that are open.
     fields: Vec<(&'json str, Json<'json>)>,
 }
@@ -21,7 +49,10 @@ impl<'json> Indenter<'_, 'json> {
     #[inline]
     fn write(&mut self, value: Json<'json>, depth: usize, hidden: &[&str]) {
         match value.as_str() {
-            Some(text) => self.string(text),
+            Some(text) => {
+                self.note_hole(text, Some(self.out.len() + 1));
+                self.string(text);
+            }
             None if value.is_object() => self.object(value, depth, hidden),
             None if value.is_array() => self.array(value, depth),
             None => write_scalar(value, self.out),
@@ -30,7 +61,12 @@ impl<'json> Indenter<'_, 'json> {
 
     fn object(&mut self, object: Json<'json>, depth: usize, hidden: &[&str]) {
         let first = self.fields.len();
-        self.fields.extend(object.fields().filter(|(key, _)| hidden != [*key]));
+        for (key, value) in object.fields() {
+            match hidden == [key] {
+                true => value.texts().for_each(|text| self.note_hole(text, None)),
+                false => self.fields.push((key, value)),
+            }
+        }
         self.fields[first..].sort_unstable_by_key(|(key, _)| (key.as_bytes().first(), *key));
         self.out.push(b'{');
         for at in first..self.fields.len() {
@@ -56,8 +92,14 @@ impl<'json> Indenter<'_, 'json> {
     }
 
     #[inline]
+    fn note_hole(&mut self, text: &str, printed_at: Option<usize>) {
+        let start = self.text_at.map(|text_at| text.as_ptr().addr() - text_at);
+        self.holes.extend(start.map(|start| Hole { in_text: start..start + text.len(), printed_at }));
+    }
+
+    #[inline]
     fn string(&mut self, text: &str) {
-        if self.may_have_escapes {
+        if self.text_at.is_none() {
             return write_string(text, self.out);
         }
         self.out.push(b'"');
@@ -79,5 +121,34 @@ impl<'json> Indenter<'_, 'json> {
             self.new_line(depth);
         }
         self.out.push(bracket);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::LikeKubectl;
+
+    #[test]
+    fn what_was_printed_before_makes_no_difference() {
+        const SKELETON: &str = r#"{"z":"?","m":{"hid":[{"?":"?"}],"b?":["?",1,"?"],"a":{}},"k":"?", "n":10}"#;
+        let (mut rng, hidden) = (Rng::with_seed(1), &["m", "hid"][..]);
+        let mut printer = LikeKubectl::new(1, hidden);
+        for _ in 0..20_000 {
+            let mut fill = |character| match (character, rng.u8(..100)) {
+                ('?', 0) => [r#"\""#, "\\n", "é", "\u{7f}", "\"", r#"x","y":"z"#][rng.usize(..6)].to_owned(),
+                ('?', ..30) => ["", "a", "ab", "}"][rng.usize(..4)].to_owned(),
+                ('?', _) => "a".to_owned(),
+                (_, 0) if rng.u8(..10) == 0 => String::new(),
+                _ => character.to_string(),
+            };
+            let text: String = SKELETON.chars().map(&mut fill).collect();
+            let [after_others, alone] = [&mut printer, &mut LikeKubectl::new(1, hidden)].map(|printer| {
+                let mut out = Vec::new();
+                printer.write(text.clone(), &mut out).map(|()| String::from_utf8(out))
+            });
+            assert_eq!(after_others, alone, "{text}");
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod extent;
 mod indent;
 mod patch;
+mod stencil;
 mod write;
 
 use std::borrow::Cow;
@@ -11,7 +12,7 @@ use std::collections::BTreeMap;
 use std::hash::Hasher;
 
 pub use extent::object_len;
-pub use indent::write_like_kubectl;
+pub use indent::LikeKubectl;
 pub use patch::patched;
 use simd_json::{Buffers, ErrorType, Node, StaticNode, Tape};
 pub use write::{close, write_compact, write_scalar, write_string};

@@ -14,7 +14,7 @@ use crate::cli::output::{self, Standing, Syntax, note};
 use crate::cli::table::{Table, say};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::kinds;
-use crate::json::{self, Json};
+use crate::json::{self, Json, LikeKubectl};
 
 const ALL: &str = "pods,services,daemonsets,deployments,replicasets,statefulsets,cronjobs,jobs,clonesets";
 const MANAGED_FIELDS: &[&str] = &["metadata", "managedFields"];
@@ -92,22 +92,24 @@ impl Printer<'_> {
         let (hidden, is_single) = (if self.extras.managed_fields { &[] } else { MANAGED_FIELDS }, self.is_single);
         self.is_namespaced |= kinds::lookup(kind).is_none_or(|known| known.namespaced);
         let (count, mut out) = (items.len(), output::stdout());
-        let as_json = |object: Object, lead: &str, depth| {
+        let as_json = |printer: &mut LikeKubectl, object: Object, lead: &str| {
             let mut text = Vec::with_capacity(3 * object.json.len());
             text.extend(lead.bytes());
-            json::write_like_kubectl(object.json, depth, hidden, &mut text).map(|()| text).map_err(|_| undecodable())
+            printer.write(object.json, &mut text).map(|()| text).map_err(|_| undecodable())
         };
+        let alone = |object| as_json(&mut LikeKubectl::new(0, hidden), object, "");
         let as_yaml = |object| {
-            let value: serde_json::Value =
-                serde_json::from_slice(&as_json(object, "", 0)?).map_err(|_| undecodable())?;
+            let value: serde_json::Value = serde_json::from_slice(&alone(object)?).map_err(|_| undecodable())?;
             Ok(if is_single { Syntax::Yaml.render(&value) } else { Syntax::Yaml.render(&[value]) }?.into_bytes())
         };
         let (opening, texts): (_, Result<Vec<_>>) = match self.options.output {
-            Some(Format::Json) if is_single => ("", items.into_iter().map(|it| as_json(it, "", 0)).collect()),
+            Some(Format::Json) if is_single => ("", items.into_iter().map(alone).collect()),
             Some(Format::Json) => {
                 let lead = |number: usize| if self.printed + number == 0 { "\n        " } else { ",\n        " };
-                let texts =
-                    items.into_par_iter().with_min_len(16).enumerate().map(|(number, it)| as_json(it, lead(number), 2));
+                let texts = items.into_par_iter().with_min_len(24).enumerate().map_init(
+                    || LikeKubectl::new(2, hidden),
+                    |printer, (number, it)| as_json(printer, it, lead(number)),
+                );
                 ("{\n    \"apiVersion\": \"v1\",\n    \"items\": [", texts.collect())
             }
             Some(Format::Yaml) => {

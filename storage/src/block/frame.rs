@@ -145,7 +145,7 @@ pub fn after_step(from: u64, step: u64) -> u64 {
 }
 
 #[inline]
-pub(super) fn common_prefix(a: &[u8], b: &[u8]) -> usize {
+pub fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     let mut same = 0;
     for (a, b) in a.as_chunks::<16>().0.iter().zip(b.as_chunks::<16>().0) {
         match u8x16::from_array(*a).simd_eq(u8x16::from_array(*b)).to_bitmask().trailing_ones() {
