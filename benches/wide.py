@@ -131,7 +131,7 @@ QUESTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
 bare = Path(scratch.name, "bare")
 shutil.copytree(store, bare, ignore=shutil.ignore_patterns("checkpoints"))
 (bare / "kubetwin-archive").touch()
-took, _ = fleet.measured(["taskset", "-c", "0", binary, "conditions", "-A", "-l", "no=such", "--store", bare])
+took = typical(partial(fleet.measured, ["taskset", "-c", "0", binary, "conditions", "-A", "-l", "no=such", "--store", bare]))
 print(f"replay on one core: {(int(status['kinds']['Pod']) + int(status['kinds']['Node'])) / took:,.0f} records a second")
 
 served = Path(shutil.copytree(store, f"{scratch.name}/served"))

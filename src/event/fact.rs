@@ -68,13 +68,13 @@ impl Fact {
 
     #[inline]
     pub fn is(&self, at: Option<Time>, undated: &[u8]) -> bool {
-        self.at == at && self.undated.encoded() == undated
+        self.at == at && are_equal(self.undated(), undated)
     }
 
     /// Becomes another fact, at no cost if only the time differs.
     #[inline]
     pub fn restate(&mut self, at: Option<Time>, undated: &[u8]) -> Option<()> {
-        if self.undated() != undated {
+        if !are_equal(self.undated(), undated) {
             match Arc::get_mut(&mut self.undated.0) {
                 // Nothing shares it, so it differs from pod to pod, and a look-up would not pay.
                 Some(Undated { topic, encoded, event }) => {
@@ -118,7 +118,7 @@ impl Shared {
             let (place, glimpse) = (hash as usize % PLACES, (hash >> 48) as u16);
             if let (known, Some(shared)) = &recent.kept[place]
                 && *known == hash
-                && shared.encoded() == encoded
+                && are_equal(shared.encoded(), encoded)
             {
                 return Some(shared.clone());
             }
@@ -142,6 +142,22 @@ impl Shared {
     fn encoded(&self) -> &[u8] {
         &self.0.encoded
     }
+}
+
+/// Most facts are too short to be worth a call.
+#[inline(always)]
+fn are_equal(a: &[u8], b: &[u8]) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (bytes.first_chunk(), bytes.last_chunk())
+    }
+    a.len() == b.len()
+        && match a.len() {
+            4..8 => ends::<4>(a) == ends(b),
+            8..16 => ends::<8>(a) == ends(b),
+            16..32 => ends::<16>(a) == ends(b),
+            32..64 => ends::<32>(a) == ends(b),
+            _ => a == b,
+        }
 }
 
 impl From<Event> for Fact {

@@ -3,7 +3,6 @@
 use bytes::BytesMut;
 use kubetwin_storage::{Entry, Record, after_step, step};
 use prost::Message;
-use prost::encoding::{DecodeContext, decode_key};
 
 use super::Fact;
 use super::key::Key;
@@ -140,6 +139,39 @@ impl Body {
         Self { role: role.into(), source: source.into(), ..Self::default() }
     }
 
+    /// Takes the fields in the order in which they are written, and stops at the events.
+    #[inline]
+    fn read(&mut self, fields: &mut Fields) -> Option<()> {
+        let set = |field: &mut String, bytes: Option<&[u8]>| {
+            field.clear();
+            bytes.into_iter().try_for_each(|bytes| str::from_utf8(bytes).ok().map(|text| field.push_str(text)))
+        };
+        let Self {
+            role,
+            source,
+            watch_type,
+            inferred,
+            uid,
+            created,
+            version_low,
+            notice_name,
+            notice_namespace,
+            request,
+            oddities,
+            fingerprint,
+        } = self;
+        [*role, *source, *watch_type] = [1, 2, 3].map(|field| fields.number(field).unwrap_or(0) as i32);
+        *inferred = fields.number(4).is_some();
+        set(uid, fields.bytes(5))?;
+        (*created, *version_low) = (fields.number(6).map(|it| it as i64), fields.number(7).unwrap_or(0));
+        set(notice_name, fields.bytes(8))?;
+        set(notice_namespace, fields.bytes(9))?;
+        *request = fields.bytes(10).map(Message::decode).transpose().ok()?;
+        *oddities = fields.bytes(11).map(Message::decode).transpose().ok()?;
+        *fingerprint = fields.number(12).unwrap_or(0);
+        fields.0.first().is_none_or(|tag| tag >> 3 >= SECONDS).then_some(())
+    }
+
     pub fn version(&self) -> Option<u128> {
         let high = self.oddities.as_ref().map_or(0, |it| it.version_high);
         Some(u128::from(high) << 64 | u128::from(self.version_low)).filter(|&version| version > 0)
@@ -268,13 +300,9 @@ impl Observation {
 
     /// Becomes another record, in the memory that it has.
     pub fn decode_over(&mut self, entry: Entry) -> Option<()> {
-        let mut rest = &entry.body[..];
-        self.body.clear();
-        while rest.first().is_some_and(|tag| tag >> 3 < SECONDS) {
-            let (number, wire_type) = decode_key(&mut rest).ok()?;
-            self.body.merge_field(number, wire_type, &mut rest, DecodeContext::default()).ok()?;
-        }
-        (self.time, self.events_at) = (entry.time, entry.body.len() - rest.len());
+        let mut rest = Fields(&entry.body);
+        self.body.read(&mut rest)?;
+        (self.time, self.events_at) = (entry.time, entry.body.len() - rest.0.len());
         self.entry = entry;
         Some(())
     }

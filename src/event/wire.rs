@@ -1,6 +1,6 @@
 //! Protobuf's fields with one-byte tags, read in a known order and written in one pass.
 
-use kubetwin_storage::{get_varint, put_varint};
+use kubetwin_storage::{get_varint, put_tagged, put_varint};
 
 use crate::time::Time;
 
@@ -30,14 +30,12 @@ impl<'a> Fields<'a> {
 
 #[inline]
 pub fn put_number(field: u8, number: u64, out: &mut Vec<u8>) {
-    out.push(field << 3);
-    put_varint(number, out);
+    put_tagged(field << 3, number, out);
 }
 
 #[inline]
 pub fn put_length(field: u8, len: usize, out: &mut Vec<u8>) {
-    out.push(field << 3 | 2);
-    put_varint(len as u64, out);
+    put_tagged(field << 3 | 2, len as u64, out);
 }
 
 #[inline]

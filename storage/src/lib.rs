@@ -31,7 +31,7 @@ mod wal;
 
 pub use archive::Archive;
 pub use batch::Batch;
-pub use block::frame::{after_step, common_prefix, get as get_varint, put as put_varint, step};
+pub use block::frame::{after_step, common_prefix, get as get_varint, put as put_varint, put_tagged, step};
 pub use block::spelling::read_stamp;
 pub use checkpoint::{Checkpoint, CheckpointBuilder};
 pub use disk::{Disk, DiskFile, Folder, WriterLock, disk_at};

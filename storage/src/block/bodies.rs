@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::frame::{get, put};
+use super::frame::{get, put_tagged};
 use super::values::{Decoder, Encoder, Slot, Value};
 
 /// In a shape, in place of a tag. The rest of the body follows as a literal.
@@ -117,11 +117,10 @@ impl BodyDecoder {
         }
         let Some(out) = out else { return Some(fields.len()) };
         for &(tag, slot) in fields.iter().filter(|(tag, _)| *tag != OPAQUE) {
-            out.push(tag);
             match slots[slot as usize].value {
-                Value::Number(number) | Value::Stamp(number) => put(number, out),
+                Value::Number(number) | Value::Stamp(number) => put_tagged(tag, number, out),
                 Value::Word(word) => {
-                    put(from.words.range(word).len() as u64, out);
+                    put_tagged(tag, from.words.range(word).len() as u64, out);
                     from.words.write(word, out);
                     super::has_room(out)?;
                 }

@@ -116,6 +116,17 @@ pub fn put(mut number: u64, out: &mut Vec<u8>) {
     out.push(number as u8);
 }
 
+/// The same, after a byte.
+#[inline(always)]
+pub fn put_tagged(tag: u8, number: u64, out: &mut Vec<u8>) {
+    if number < 0x80 {
+        out.extend_from_slice(&[tag, number as u8]);
+    } else {
+        out.push(tag);
+        put(number, out);
+    }
+}
+
 /// A varint and its length, if it is written as `put` would write it.
 #[inline]
 pub fn get(bytes: &[u8]) -> Option<(u64, usize)> {

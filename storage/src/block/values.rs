@@ -239,7 +239,7 @@ impl Words {
         self.starts.len() as u32 - 1
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, number: u32, out: &mut Vec<u8>) {
         super::append(&self.bytes, self.range(number), out);
     }
