@@ -104,7 +104,12 @@ async fn input_past_a_limit_is_refused_and_input_at_it_can_be_read_back() {
             json!({"status": {"conditions": (0..count).map(|it| condition(&format!("c{it}"), "True", 0)).collect::<Vec<_>>()}}),
         )
     };
+    let of_containers = |count| {
+        let named = Vec::from_iter((0..count).map(|it| json!({"name": format!("c{it}")})));
+        with(pod("crowded"), json!({"spec": {"containers": named}, "status": {"containerStatuses": named}}))
+    };
     for (object, code, complaint) in [
+        (of_containers(80_000), Code::InvalidArgument, "limit of 2000"),
         (nested(101), Code::InvalidArgument, "limit of 100 levels"),
         (padded(3600 << 10), Code::InvalidArgument, "limit of 3584 KiB"),
         (padded(5 << 20), Code::OutOfRange, "too large"),
@@ -114,7 +119,7 @@ async fn input_past_a_limit_is_refused_and_input_at_it_can_be_read_back() {
         let refusal = append(&mut client, &[seen(0, "ADDED", &object)]).await.unwrap_err();
         assert!(refusal.code() == code && refusal.message().contains(complaint), "{refusal}");
     }
-    for object in [nested(100), padded(3580 << 10), crowded(1990)] {
+    for object in [nested(100), padded(3580 << 10), crowded(1990), of_containers(995)] {
         append(&mut client, &[seen(0, "ADDED", &object)]).await.unwrap();
     }
     assert_eq!(

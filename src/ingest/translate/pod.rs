@@ -1,6 +1,7 @@
 //! The events that a Pod states.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::hash::Hasher;
 
 use foldhash::quality::FoldHasher;
@@ -10,7 +11,8 @@ use super::placement::placement;
 use super::{Events, condition_of};
 use crate::api::{Container, ContainerDeclared, ContainerKind, HostPort, Lifecycle, PodDeclared, Scheduling};
 use crate::event::{
-    ContainerState, NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SandboxState, SchedulingState, What,
+    ContainerState, FACTS_MAX, NetworkState, OLD_SANDBOX_CONDITION, SANDBOX_CONDITION, SandboxState, SchedulingState,
+    What,
 };
 use crate::ingest::memo::Memo;
 use crate::json::Json;
@@ -20,15 +22,24 @@ thread_local! {
 }
 
 pub(super) fn translate(metadata: Json, spec: Json, status: Json, events: &mut Events) {
+    let (specified, statuses) = (
+        ["initContainers", "containers"].map(|it| spec.get(it)),
+        ["initContainerStatuses", "containerStatuses"].map(|it| status.get(it)),
+    );
+    // Each is a fact. Matching too many with each other would put off the refusal.
+    if let count @ FACTS_MAX.. = specified.iter().chain(&statuses).flat_map(|it| it.items()).count() {
+        events.counts.facts += count;
+        return;
+    }
     let declare = || Declaration::of(What::Pod(declared(spec).into()));
-    match resizing(spec, status) {
+    match resizing(spec, specified, statuses) {
         Some(declared) => events.state(What::Pod(declared.into()), None),
         None => {
             events.declare(&DECLARED.with_borrow_mut(|memo| memo.get(|hasher| hash_declared(spec, hasher), declare)))
         }
     }
     let (host_network, restarts) =
-        (spec.get("hostNetwork").is_true(), matches!(spec.get("restartPolicy").str(), "" | "Always"));
+        (spec.get("hostNetwork").is_true(), matches!(&*spec.get("restartPolicy").text(), "" | "Always"));
     lifecycle(metadata, events);
     scheduling(spec, status, events);
 
@@ -49,17 +60,20 @@ fn has_same_name(container: Json, status: Json) -> bool {
 }
 
 /// The declaration with what the node has allocated, if that is not what the spec asks for.
-fn resizing(spec: Json, status: Json) -> Option<PodDeclared> {
-    let ([init, regular], mut resizing) = (["initContainers", "containers"].map(|list| spec.get(list)), None);
-    for status in status.get("initContainerStatuses").items().chain(status.get("containerStatuses").items()) {
+fn resizing(spec: Json, containers: [Json; 2], statuses: [Json; 2]) -> Option<PodDeclared> {
+    let (mut resizing, mut compared) = (None, BTreeSet::new());
+    for status in statuses.into_iter().flat_map(Json::items) {
+        let mut containers = containers.into_iter().flat_map(Json::items).enumerate();
+        let Some((at, container)) = containers.find(|(_, it)| has_same_name(*it, status)) else { continue };
         let allocated = status.get("allocatedResources").or(status.at(&["resources", "requests"]));
-        let differs = |container: Json| {
-            let requested = |name| container.at(&["resources", "requests", name]).present().map(Json::text);
-            has_same_name(container, status)
-                && allocated.fields().any(|(name, amount)| requested(name).is_none_or(|it| it != amount.str()))
-        };
-        if let Some(at) = init.items().chain(regular.items()).position(differs) {
-            resizing.get_or_insert_with(|| declared(spec)).containers[at].allocated = allocated.string_map();
+        let requests = container.at(&["resources", "requests"]);
+        let [written, asked] = [allocated, requests].map(|it| it.fields().map(|(name, amount)| (name, amount.text())));
+        // Nearly always the two are written alike.
+        if allocated.is_object() && !written.eq(asked) && compared.insert(at) {
+            let requests = requests.string_map();
+            if allocated.fields().any(|(name, amount)| requests.get(name).is_none_or(|it| it != amount.str())) {
+                resizing.get_or_insert_with(|| declared(spec)).containers[at].allocated = allocated.string_map();
+            }
         }
     }
     resizing
