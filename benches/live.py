@@ -31,7 +31,7 @@ def appends() -> Iterator[bytes]:
 
 
 live, imported = Path(scratch.name, "live"), Path(scratch.name, "imported")
-with serving(binary, live) as (_, _, channel):
+with serving(binary, live) as (_pid, _address, channel):
     list(channel.stream_stream("/kubetwin.v1.TwinService/Append")(appends()))
 subprocess.run([binary, "import", stream, "--store", imported], stdout=subprocess.DEVNULL, check=True)
 for store in live, imported:
