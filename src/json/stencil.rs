@@ -9,7 +9,7 @@ use kubetwin_storage::common_prefix;
 /// Texts that differ more in length are not worth comparing.
 const LENGTHS_APART_MAX: usize = 64;
 
-/// A string that is a value, without its quotes.
+/// A string that may differ, without its quotes: a value, or any that is left out.
 pub(super) struct Hole {
     pub in_text: Range<usize>,
     /// `None` if it is left out.

@@ -77,8 +77,7 @@ impl Server {
             () = upkeep::refresh(&self.fleet) => {}
         }
         let Some(twin) = own else { return Ok(()) };
-        // What cannot be sealed can still be shipped.
-        streaming::blocking(move || twin.seal().and(twin.ship()).and_then(|()| twin.compact())).await
+        streaming::blocking(move || upkeep::finish(&twin)).await
     }
 
     async fn router(&self, metrics: Option<Arc<Metrics>>, stopped: watch::Receiver<bool>) -> Result<Router> {

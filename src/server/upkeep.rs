@@ -1,5 +1,5 @@
 //! The work in the background: sealing, checkpoints, expiry, shipping, and following what others write.
-//! None of these functions returns.
+//! Only `finish` returns.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -34,6 +34,15 @@ pub async fn keep(twin: Arc<Twin>, retention: Retention) {
 
 pub async fn ship(twin: Arc<Twin>, delay: Duration) {
     repeat("shipping", delay, move || twin.ship()).await
+}
+
+pub fn finish(twin: &Twin) -> Result<()> {
+    // What cannot be sealed can still be shipped.
+    twin.seal().and(twin.ship())?;
+    if let Err(error) = twin.compact() {
+        warn!(error = error.message, "joining the last segments failed; no record is lost");
+    }
+    Ok(())
 }
 
 pub async fn refresh(fleet: &Fleet) {

@@ -259,8 +259,9 @@ impl Twin {
     }
 
     /// For when writing ends: leaves the sealed records as compact as an import would have.
+    /// It does nothing rather than wait for upkeep, which can take long.
     pub fn compact(&self) -> Result<()> {
-        let _one_at_a_time = self.maintaining.lock();
+        let Some(_one_at_a_time) = self.maintaining.try_lock() else { return Ok(()) };
         self.log.merge(self.tuning.segment, Eagerness::AtTheEnd)?;
         self.log.update_catalog();
         self.publish()

@@ -50,6 +50,7 @@ impl<'a> Slot<'a> {
                 return fact.topic() == Topic::Container && self == Slot::of(fact);
             }
         };
+        debug_assert_eq!(fact.topic() == topic, self == Slot::of(fact));
         fact.topic() == topic
     }
 
