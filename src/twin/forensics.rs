@@ -180,7 +180,7 @@ impl Reading {
             tracker.settle();
             let groups = tracker.groups(|_| true);
             if !groups.is_empty() && cluster.all(NODE, "").next().is_none() {
-                Err(super::views::no_nodes(span.1))
+                Err(super::skew::no_nodes(span.1))
             } else {
                 Ok(groups)
             }

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod commit_queue;
+mod conditions;
 mod cursor;
 mod cut;
 mod diff;
@@ -22,8 +23,8 @@ mod scan;
 mod scheduling;
 mod shelf;
 mod shipping;
+mod skew;
 mod steps;
-mod views;
 mod watch;
 mod why;
 

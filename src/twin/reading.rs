@@ -209,6 +209,11 @@ impl Reading {
         Ok((cursor.cluster, Doubts { losses: (*cursor.losses).clone(), ..Doubts::default() }))
     }
 
+    /// The node of a pod that exists now, if the views are live.
+    pub fn node_of(&self, pod: Key) -> Option<&str> {
+        Some(self.live.as_ref()?.cluster.subjects.get(&*pod.encode())?.state.living()?.node_name())
+    }
+
     pub(super) fn keys_of(&self, kinds: &[&str], namespace: &str) -> Vec<KeyRange> {
         kinds.iter().flat_map(|kind| self.keys(kind, namespace, "")).collect()
     }

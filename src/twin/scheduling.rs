@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::views::no_nodes;
+use super::skew::no_nodes;
 use super::{Answer, Page, Reading};
 use crate::analysis::scheduler::{self, Scheduler, fit, with_spread_set};
 use crate::api::{GetFitRequest, Moment, PodFit, WhatIfRequest, WorkloadOutcome};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use imbl::ordmap::DiffItem;
 
 use super::reading::Doubts;
-use super::views::page_of;
+use super::skew::page_of;
 use super::{Reading, cursor::Cursor};
 use crate::api::{Moment, Scope, WatchRequest, WatchResponse};
 use crate::error::{Error, ErrorKind, Result};
