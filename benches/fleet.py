@@ -58,11 +58,11 @@ def objects(nodes: int, pods: int) -> Iterator[Object]:
     yield from (pod(number, nodes) for number in range(pods))
 
 
-def measured(command: list[Any]) -> tuple[float, int]:
+def measured(command: list[Any]) -> tuple[float, float]:
     """Seconds and peak MB of a whole process. GNU time keeps this process's own memory out of it."""
     start = time.perf_counter()
     timed = ["/usr/bin/time", "-f", "%M", *command]
     done = subprocess.run(timed, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=False)
     if done.returncode:
         raise RuntimeError(done.stderr.decode()[-400:])
-    return time.perf_counter() - start, int(done.stderr.split()[-1]) // 1000
+    return time.perf_counter() - start, int(done.stderr.split()[-1]) / 1000

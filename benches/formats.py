@@ -60,6 +60,6 @@ for name in sys.argv[4:] or [*FORMATS, *PACKERS]:
             file.write(tail)
         subprocess.run(PACKERS.get(name, "mv input packed"), shell=True, cwd=folder, check=True)
         seconds, megabytes = fleet.measured([binary, "import", folder / "packed", "--store", folder / "store"])
-        print(f"  {size:5} MB: {seconds:6.2f} s {megabytes:5} MB", end="", flush=True)
+        print(f"  {size:5} MB: {seconds:6.2f} s {int(megabytes):5} MB", end="", flush=True)
         shutil.rmtree(folder)
     print()

@@ -8,9 +8,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+
+import fleet
 
 MOMENTS = 31
 START, SPAN = datetime(2027, 1, 1, tzinfo=UTC), timedelta(minutes=10)
@@ -41,13 +42,6 @@ def subject(store: Path, hours: int, share: float) -> dict[str, str]:
     return {"at": at.isoformat(), "since": (at - SPAN).isoformat(), "pod": pod["name"], "namespace": pod["namespace"]}
 
 
-def measured(words: str, store: Path) -> tuple[float, float]:
-    """Milliseconds and peak MB."""
-    command, start = ["/usr/bin/time", "-f", "%M", binary, *words.split(), "--store", str(store)], time.perf_counter()
-    done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True)
-    return (time.perf_counter() - start) * 1000, int(done.stderr.split()[-1]) / 1000
-
-
 with tempfile.TemporaryDirectory() as scratch:
     stores = {hours: Path(scratch, str(hours)) for hours in (2, 20)}
     for hours, store in stores.items():
@@ -58,6 +52,6 @@ with tempfile.TemporaryDirectory() as scratch:
     rounds = [[(store, subject(store, hours, share)) for hours, store in stores.items()] for share in shares]
     print(f"{'Medians':20}{'2 h':>9}{'20 h':>10}{'':7}{'2 h':>9}{'20 h':>8}")
     for row, words in QUESTIONS.items():
-        pairs = [[measured(words.format(**about), store) for store, about in pair] for pair in rounds]
+        pairs = [[fleet.measured([binary, *words.format(**about).split(), "--store", store]) for store, about in pair] for pair in rounds]
         (short, small), (long, large) = ([statistics.median(it) for it in zip(*side)] for side in zip(*pairs))
-        print(f"{row:20}{short:6.1f} ms{long:7.1f} ms{long / short:6.2f}x{small:6.0f} MB{large:5.0f} MB{large / small:6.2f}x", flush=True)
+        print(f"{row:20}{short * 1000:6.1f} ms{long * 1000:7.1f} ms{long / short:6.2f}x{small:6.0f} MB{large:5.0f} MB{large / small:6.2f}x", flush=True)

@@ -85,7 +85,7 @@ with stream.open("rb") as file:
         appends.append(json_format.ParseDict({"records": records}, api.AppendRequest()).SerializeToString())
 if not store.exists():
     took, peak = fleet.measured(["sh", "-c", 'head -c "$0" "$1" | "$2" import - --store "$3"', str(size), stream, binary, store])
-    print(f"import of {total - held} records: {took:.2f} s, {peak} MB")
+    print(f"import of {total - held} records: {took:.2f} s, {int(peak)} MB")
 status = ask("status")
 start, end = (datetime.fromisoformat(status[it]) for it in ("from", "to"))
 print(f"a record takes {int(status['segmentBytes']) / (total - held):.1f} B in the log, {int(status['checkpointBytes']) / (total - held):.1f} B in checkpoints")
