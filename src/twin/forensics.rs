@@ -111,7 +111,7 @@ impl Reading {
         );
         let (reading, wanted, namespace) = (self.clone(), scope.clone(), scope.namespace.clone());
         let is_picked =
-            move |key: Key, pod: &Life| [key.name, ""].contains(&&*scope.name) && selector.matches(pod.labels());
+            move |key: Key, pod: &Life| [key.name, ""].contains(&&*scope.name) && pod.is_selected_by(&selector);
         let finish = move |state: Grouped, _: &Cluster| match state.startups.finish(is_in_span, span.1, objective) {
             (pods, _) if pods.is_empty() && !wanted.name.is_empty() => {
                 Err(reading.missing(Key::new(POD, &wanted.namespace, &wanted.name), span))

@@ -241,9 +241,7 @@ impl Twin {
     pub fn maintain(&self) -> Result<()> {
         let _one_at_a_time = self.maintaining.lock();
         self.log.seal()?;
-        self.log.merge(self.tuning.segment, Eagerness::WhileWriting)?;
-        self.log.update_catalog();
-        self.publish()?;
+        self.join_segments(Eagerness::WhileWriting)?;
         checkpoints::update(&self.log, self.tuning)?;
         self.publish()
     }
@@ -263,7 +261,11 @@ impl Twin {
     /// It does nothing rather than wait for upkeep, which can take long.
     pub fn compact(&self) -> Result<()> {
         let Some(_one_at_a_time) = self.maintaining.try_lock() else { return Ok(()) };
-        self.log.merge(self.tuning.segment, Eagerness::AtTheEnd)?;
+        self.join_segments(Eagerness::AtTheEnd)
+    }
+
+    fn join_segments(&self, eagerness: Eagerness) -> Result<()> {
+        self.log.merge(self.tuning.segment, eagerness)?;
         self.log.update_catalog();
         self.publish()
     }

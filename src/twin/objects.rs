@@ -80,8 +80,7 @@ impl Reading {
         let (name, selector) = (scope.name.clone(), scope.label_selector.parse::<Selector>()?);
         let mut found =
             self.scan(ranges, (at, wave), move |items: &mut Vec<T>, reader: &mut Reader, key: &[u8], life: &Life| {
-                let is_picked = (name.is_empty() || Key::decode(key).name == name)
-                    && (selector.is_empty() || selector.selects(life.metadata()));
+                let is_picked = (name.is_empty() || Key::decode(key).name == name) && life.is_selected_by(&selector);
                 Ok(is_picked && gather(items, reader, key, life)?)
             })?;
         let (reading, owned_kind, namespace) = (self.clone(), kind.to_owned(), scope.namespace.clone());

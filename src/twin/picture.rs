@@ -118,7 +118,7 @@ impl Reading {
                 && [key.name, ""].contains(&&*scope.name)
                 && [pod.node_name(), ""].contains(&&*request.node)
                 && (text.is_empty() || format!("{}/{} {}", key.namespace, key.name, pod.node_name()).contains(&text))
-                && selector.selects(pod.metadata());
+                && pod.is_selected_by(&selector);
             let owner =
                 || Some(pod.metadata()?.owner.as_ref()?).map(|it| Key::new(&it.kind, key.namespace, &it.name).encode());
             is_picked.then(|| Member { node: pod.node_name().into(), owner: owner() })
@@ -185,7 +185,7 @@ impl Reading {
         let nodes = self.collect(&self.keys(NODE, "", ""), at, node)?;
         let pod = |key: Key, life: &Life| {
             let is_own = || skew::Pod::in_any_state(key, life).workload(key.namespace, &owners).name == scope.name;
-            let is_shown = measure.selector.selects(life.metadata()) && (scope.name.is_empty() || is_own());
+            let is_shown = life.is_selected_by(&measure.selector) && (scope.name.is_empty() || is_own());
             Some((is_shown.then(|| map::pod(key, life)), skew::Pod::new(key, life).filter(|_| !scope.name.is_empty())))
         };
         let pods = self.collect(&self.pod_keys(&request.pods, &scope.namespace, ""), at, pod)?;

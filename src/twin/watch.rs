@@ -166,11 +166,7 @@ impl ViewWatcher {
 
     fn shows(&self, key: Key, pod: &Life) -> bool {
         let is_named = [key.name, ""].contains(&&*self.scope.name);
-        self.wants_conditions
-            && key.kind == POD
-            && self.is_here(key)
-            && is_named
-            && self.selector.selects(pod.metadata())
+        self.wants_conditions && key.kind == POD && self.is_here(key) && is_named && pod.is_selected_by(&self.selector)
     }
 }
 

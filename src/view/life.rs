@@ -4,7 +4,7 @@ use bincode::{BorrowDecode, Encode};
 
 use super::complaints::Complaints;
 use super::sandbox::{SandboxSigns, SandboxVerdict};
-use super::selector::{Labels, NO_LABELS};
+use super::selector::{Labels, NO_LABELS, Selector};
 use super::slot::Slot;
 use crate::api::{Container, Event, Lifecycle, Metadata, NodeDeclared, PodDeclared, Replicas, WorkloadDeclared};
 use crate::event::{ContainerState, FACTS_MAX, Fact, SandboxState, SchedulingState, Topic, What};
@@ -161,6 +161,11 @@ impl Life {
 
     pub fn labels(&self) -> &Labels {
         self.metadata().map_or(&NO_LABELS, |metadata| &metadata.labels)
+    }
+
+    /// An empty selector leaves the labels undecoded.
+    pub fn is_selected_by(&self, selector: &Selector) -> bool {
+        selector.is_empty() || selector.matches(self.labels())
     }
 
     pub fn complaints(&self) -> &Complaints {

@@ -31,27 +31,24 @@ impl<'a> Slot<'a> {
     /// Decodes the fact only if it may be in this slot.
     #[inline(always)]
     pub fn holds(self, fact: &Fact) -> bool {
-        let topic = match self {
-            Self::Metadata => Topic::Metadata,
-            Self::Declared => Topic::Declared,
-            Self::Replicas => Topic::Replicas,
-            Self::Phase => Topic::Phase,
-            Self::Lifecycle => Topic::Lifecycle,
-            Self::Deletion => Topic::Deletion,
-            Self::Network => Topic::Network,
-            Self::Heartbeat => Topic::Heartbeat,
-            Self::Other => Topic::Other,
-            Self::Condition(_) => return fact.topic() == Topic::Condition && self == Slot::of(fact),
-            Self::Volumes | Self::Sandbox => return fact.topic() == Topic::Sandbox && self == Slot::of(fact),
-            Self::Placed | Self::Nominated | Self::Disruption => {
-                return fact.topic() == Topic::Scheduling && self == Slot::of(fact);
-            }
-            Self::Run(_) | Self::Readiness(_) | Self::Exit(_) | Self::Aside(_) => {
-                return fact.topic() == Topic::Container && self == Slot::of(fact);
-            }
+        let (topic, is_its_only_slot) = match self {
+            Self::Metadata => (Topic::Metadata, true),
+            Self::Declared => (Topic::Declared, true),
+            Self::Replicas => (Topic::Replicas, true),
+            Self::Phase => (Topic::Phase, true),
+            Self::Lifecycle => (Topic::Lifecycle, true),
+            Self::Deletion => (Topic::Deletion, true),
+            Self::Network => (Topic::Network, true),
+            Self::Heartbeat => (Topic::Heartbeat, true),
+            Self::Other => (Topic::Other, true),
+            Self::Condition(_) => (Topic::Condition, false),
+            Self::Volumes | Self::Sandbox => (Topic::Sandbox, false),
+            Self::Placed | Self::Nominated | Self::Disruption => (Topic::Scheduling, false),
+            Self::Run(_) | Self::Readiness(_) | Self::Exit(_) | Self::Aside(_) => (Topic::Container, false),
         };
-        debug_assert_eq!(fact.topic() == topic, self == Slot::of(fact));
-        fact.topic() == topic
+        let holds = fact.topic() == topic && (is_its_only_slot || self == Slot::of(fact));
+        debug_assert_eq!(holds, self == Slot::of(fact));
+        holds
     }
 
     #[inline(always)]

@@ -342,7 +342,8 @@ fn revise(life: &mut Life, observation: &Observation, listener: &mut Listener) -
             life.stated.push(cited);
             life.stated.swap(done, last);
             if let (Some(_), [new, before @ ..]) = (&listener, &life.stated[done..]) {
-                let previous = before.iter().find(|known| Slot::of(&new.fact).holds(&known.fact));
+                let slot = Slot::of(&new.fact);
+                let previous = before.iter().find(|known| slot.holds(&known.fact));
                 tell(listener, observation, life, &new.fact, previous.map(|known| &known.fact));
             }
         }

@@ -31,7 +31,7 @@ struct Contents {
 pub(crate) struct Extent {
     pub last_seq: u64,
     pub records: u64,
-    /// In memory, and on the disk.
+    /// In memory.
     pub bytes: u64,
     pub file_bytes: u64,
     pub span: Option<(i64, i64)>,

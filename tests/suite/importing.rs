@@ -169,7 +169,7 @@ fn audit_entries_that_changed_nothing_change_nothing() {
 }
 
 #[test]
-fn a_store_written_a_few_records_at_a_time_ends_up_as_compact_as_an_imported_one() {
+fn live_segments_are_filled_as_full_as_imported_ones() {
     let (watch, usual) = (recorded("watch.jsonl"), Tuning::default());
     let segment = MergeLimits { records: 500, ..usual.segment };
     let open =
